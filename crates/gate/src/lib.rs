@@ -1,0 +1,1 @@
+//! The one place where a step is decided and recorded.

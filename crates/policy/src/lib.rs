@@ -1,0 +1,1 @@
+//! Reads a manifest into a policy, and decides what it allows.

@@ -1,0 +1,1 @@
+//! The services that are handed into a box.
