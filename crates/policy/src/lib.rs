@@ -1,1 +1,30 @@
-//! Reads a manifest into a policy, and decides what it allows.
+//! Reads a manifest into a [`Policy`], and decides what it allows.
+//!
+//! Enforcement, `could`, `audit` and the record all ask [`Rules::decide`], which does no I/O.
+
+mod caller;
+mod decide;
+mod error;
+mod host;
+mod path;
+mod pattern;
+mod policy;
+mod subject;
+mod template;
+mod text;
+mod view;
+
+pub use caller::Caller;
+pub use decide::{Decision, Found, Rules, Verdict};
+pub use error::Error;
+pub use host::{Host, HostName, HostRule, Hosts};
+pub use path::{is_credential, resolve};
+pub use pattern::Pattern;
+pub use policy::{
+    Agent, Capabilities, Grant, Home, Limits, Loopback, Nested, Network, Observe, OnDenial, Origin, Pin,
+    Policy, Source,
+};
+pub use subject::Subject;
+pub use template::Template;
+pub use text::{printable, shell_word};
+pub use view::{Entry, Place, View};

@@ -1,0 +1,194 @@
+//! A manifest's meaning, as types. `Default` gives what an empty manifest means.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{HostName, HostRule, Pattern, Template};
+
+/// Where a rule came from.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    Manifest {
+        file: Arc<Path>,
+        line: u32,
+    },
+    /// A flag, with its dashes: `--write`.
+    Flag(&'static str),
+    /// One of stockade's own rules; the text says what it is for.
+    BuiltIn(Cow<'static, str>),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Origin::Manifest { file, line } => write!(f, "{}:{line}", file.display()),
+            Origin::Flag(flag) => f.write_str(flag),
+            Origin::BuiltIn(text) => f.write_str(text),
+        }
+    }
+}
+
+/// A value, and who asked for it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Grant<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+/// A manifest with all that it extends, and the flags on top.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Policy {
+    pub agent: Agent,
+    pub capabilities: Capabilities,
+    pub limits: Limits,
+    pub on_denial: OnDenial,
+    pub observe: Observe,
+    /// Denials that are expected, and so never fail a run.
+    pub quiet: Vec<Grant<Pattern>>,
+    pub network: Network,
+    /// The manifest first, then the files that it pulls in.
+    pub sources: Vec<Source>,
+}
+
+/// A file that a policy was read from, with the very bytes that were parsed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Source {
+    /// Absolute, as opened; links are not resolved.
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+}
+
+/// The `[agent]` table.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Agent {
+    pub name: Option<String>,
+    pub command: Vec<Template>,
+    pub env: BTreeMap<String, Template>,
+    pub pass_env: Vec<String>,
+    /// Keyed by a path relative to the home, free of `..`.
+    pub files: BTreeMap<PathBuf, Template>,
+    pub home: Home,
+    pub nested: Nested,
+}
+
+/// The `[capabilities]` table. Paths are absolute, with links not resolved and `..` kept.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Capabilities {
+    pub fs_read: Vec<Grant<PathBuf>>,
+    pub fs_write: Vec<Grant<PathBuf>>,
+    pub fs_hide: Vec<Grant<PathBuf>>,
+    pub sockets: Vec<Grant<PathBuf>>,
+    /// Bare names and absolute paths. `None` allows any program.
+    pub exec: Option<Vec<Grant<PathBuf>>>,
+    pub network: Vec<Grant<HostRule>>,
+    /// `gpu`, or a name below `/dev`.
+    pub devices: Vec<Grant<String>>,
+    pub publish: Vec<Grant<u16>>,
+}
+
+/// The `[limits]` table. Each value is at least 1, and small enough to turn into bytes or nanoseconds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Limits {
+    pub max_wall_sec: Option<u64>,
+    pub max_output_kb: Option<u64>,
+    pub max_memory_mb: u64,
+    pub max_cpu_sec: u64,
+    pub max_processes: u64,
+    pub max_open_files: u64,
+    pub max_file_mb: u64,
+    pub max_record_mb: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits {
+            max_wall_sec: None,
+            max_output_kb: None,
+            max_memory_mb: 2048,
+            max_cpu_sec: 86400,
+            max_processes: 4096,
+            max_open_files: 16384,
+            max_file_mb: 16384,
+            max_record_mb: 4096,
+        }
+    }
+}
+
+/// The `[network]` table.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Network {
+    pub resolve: BTreeMap<HostName, Grant<Pin>>,
+    pub loopback: Loopback,
+}
+
+/// Where `[network] resolve` sends a name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Pin {
+    pub address: IpAddr,
+    /// `None` keeps the port that the program asked for.
+    pub port: Option<u16>,
+}
+
+/// Declares a key's choices once, for the parser, its messages and the reports. The first is the default.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $first:ident = $first_word:literal, $($rest:ident = $word:literal),* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+        pub enum $name {
+            #[default]
+            #[serde(rename = $first_word)]
+            $first,
+            $(#[serde(rename = $word)] $rest),*
+        }
+
+        impl $name {
+            /// Every choice, as a manifest spells it.
+            pub const WORDS: &[&str] = &[$first_word, $($word),*];
+
+            /// The choice that a manifest spells so.
+            pub fn from_word(word: &str) -> Option<$name> {
+                match word {
+                    $first_word => Some($name::$first),
+                    $($word => Some($name::$rest),)*
+                    _ => None,
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self {
+                    $name::$first => $first_word,
+                    $($name::$rest => $word),*
+                })
+            }
+        }
+    };
+}
+
+choice! {
+    /// Whether the box's home lasts between runs.
+    Home { Ephemeral = "ephemeral", Persistent = "persistent" }
+}
+choice! {
+    /// How much of the kernel an inner sandbox may use. Each choice includes the one before.
+    Nested { None = "none", Userns = "userns", Mounts = "mounts" }
+}
+choice! {
+    /// What a denial does to the exit status.
+    OnDenial { Fail = "fail", Warn = "warn" }
+}
+choice! {
+    /// Which system calls are recorded.
+    Observe { Light = "light", Off = "off", All = "all" }
+}
+choice! {
+    /// Which ports of its own loopback the box may use.
+    Loopback { Open = "open", Services = "services" }
+}

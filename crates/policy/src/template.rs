@@ -1,0 +1,86 @@
+//! Text with `${VARIABLE}` in it.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use crate::Error;
+
+/// A command's word, a variable's value or a file's text, to be filled in from the box's environment.
+///
+/// `${NAME}` is a variable and `$${` is a literal `${`. Any other `$` stands for itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Template(Vec<Part>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Part {
+    Text(OsString),
+    Variable(String),
+}
+
+impl Template {
+    /// Text that is used as it is, whatever it holds.
+    pub fn literal(text: impl Into<OsString>) -> Template {
+        Template(vec![Part::Text(text.into())])
+    }
+
+    /// Reads text as a manifest spells it.
+    pub fn parse(written: &str) -> Result<Template, Error> {
+        let (mut parts, mut text, mut rest) = (Vec::new(), String::new(), written);
+        while let Some((before, after)) = rest.split_once("${") {
+            if let Some(before) = before.strip_suffix('$') {
+                text.extend([before, "${"]);
+                rest = after;
+                continue;
+            }
+            let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_variable(name)) else {
+                return Err(Error::new("`${` must be followed by a variable's name and `}`").hint(
+                    "write `${NAME}` for a variable, or `$${` for a literal `${`, as a shell script needs",
+                ));
+            };
+            text.push_str(before);
+            parts.extend([Part::Text(std::mem::take(&mut text).into()), Part::Variable(name.to_owned())]);
+            rest = after;
+        }
+        parts.push(Part::Text((text + rest).into()));
+        Ok(Template(parts))
+    }
+
+    /// The text as a manifest would spell it.
+    pub fn written(&self) -> String {
+        let spell = |part: &Part| match part {
+            Part::Text(text) => text.to_string_lossy().replace("${", "$${"),
+            Part::Variable(name) => format!("${{{name}}}"),
+        };
+        self.0.iter().map(spell).collect()
+    }
+
+    /// Fills in the variables. One that `env` lacks is an error; values are not searched for more.
+    pub fn expand(&self, env: &BTreeMap<OsString, OsString>) -> Result<OsString, Error> {
+        self.fill(|name| {
+            env.get(OsStr::new(name)).map(OsString::as_os_str).ok_or_else(|| {
+                Error::new(format!("the manifest uses ${{{name}}}, which is not set in the box"))
+                    .hint(format!("set it under `env`, add \"{name}\" to pass_env, or write $${{{name}}} for that very text"))
+            })
+        })
+    }
+
+    pub(crate) fn fill<'a>(
+        &self,
+        value: impl Fn(&str) -> Result<&'a OsStr, Error>,
+    ) -> Result<OsString, Error> {
+        let mut filled = OsString::new();
+        for part in &self.0 {
+            match part {
+                Part::Text(text) => filled.push(text),
+                Part::Variable(name) => filled.push(value(name)?),
+            }
+        }
+        Ok(filled)
+    }
+}
+
+/// Whether a shell would take `name` as a variable's name.
+pub(crate) fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
