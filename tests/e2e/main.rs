@@ -1,0 +1,16 @@
+//! End-to-end tests: the real binary, with real programs in its box. One module an area.
+//!
+//! The top of `scripts/test` says how to run one module. `support` explains how to write a test.
+
+#![allow(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::string_slice,
+    clippy::unwrap_used,
+    reason = "a panic is how a test fails"
+)]
+
+mod harness;
+#[allow(dead_code, unused_imports)]
+mod support;
