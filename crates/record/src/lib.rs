@@ -1,1 +1,19 @@
-//! The hash-chained record of a run, and the store of runs.
+//! The hash-chained record of a run, and the store of runs. `docs/record.md` gives the format.
+
+mod error;
+mod event;
+mod reader;
+mod run;
+mod seal;
+mod store;
+mod text;
+mod writer;
+
+pub use error::{Error, Fault};
+pub use event::{Actor, Ending, Event, FORMAT, Start, Verdict};
+pub use reader::{Break, Chain, Entry, Line, Reader};
+pub use run::{Overview, Run, State};
+pub use seal::Supervisor;
+pub use store::Store;
+pub use text::{MAX_TEXT, path_text};
+pub use writer::Writer;

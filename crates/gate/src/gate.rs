@@ -1,0 +1,255 @@
+//! Asks the rules about a step, and records the answer before anyone can act on it.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use stockade_policy::{Decision, Found, Host, Rules, Subject, Verdict, shell_word};
+use stockade_record::{self as record, Actor, Ending, Error, Event, Fault, Start, Writer, path_text};
+
+use crate::Summary;
+
+/// Shared by everything that watches or serves one box.
+pub struct Gate {
+    rules: Rules,
+    log: Mutex<Log>,
+}
+
+/// A decided step.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// The `seq` of its event; 0 if it could not be recorded, and so was denied.
+    pub seq: u64,
+    pub decision: Decision,
+}
+
+impl Step {
+    pub fn allowed(&self) -> bool {
+        self.decision.verdict == Verdict::Allow
+    }
+}
+
+struct Log {
+    writer: Writer,
+    summary: Summary,
+    fault: Option<Fault>,
+    finished: bool,
+}
+
+impl Gate {
+    /// Writes the `start` event.
+    pub fn new(rules: Rules, mut writer: Writer, start: Start) -> Result<Gate, Error> {
+        let line = start.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
+        writer.append(&mut Event {
+            agent: start.agent.map(Cow::from),
+            command: start.command,
+            cwd: Some(path_text(&start.cwd)),
+            manifest: start.manifest.as_deref().map(path_text),
+            backend: Some(start.backend.into()),
+            layers: start.layers,
+            ..Event::new("start", line)
+        })?;
+        let log = Log { writer, summary: Summary::default(), fault: None, finished: false };
+        Ok(Gate { rules, log: Mutex::new(log) })
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    /// Decides and records. A step that cannot be recorded is denied.
+    pub fn step(&self, actor: &Actor, subject: &Subject, found: Found) -> Step {
+        let decision = self.rules.decide(subject, found);
+        let recorded = self.log().record(decided(actor, subject, &decision));
+        match recorded {
+            Some(seq) => Step { seq, decision },
+            None => Step { seq: 0, decision: unrecorded() },
+        }
+    }
+
+    /// Decides on the address that an allowed name led to. Only a denial is recorded: the step that
+    /// allowed the name has its event already.
+    pub fn dial(&self, actor: &Actor, host: &Host, port: u16, address: IpAddr) -> Decision {
+        let mut decision = self.rules.decide_address(host, port, address);
+        let mut log = self.log();
+        if decision.verdict != Verdict::Allow {
+            let subject = Subject::Host { host: host.clone(), port: Some(port) };
+            decision.quiet |= self.rules.expects(&subject);
+            log.record(decided(actor, &subject, &decision));
+        } else if !log.is_open() {
+            return unrecorded();
+        }
+        decision
+    }
+
+    /// Records a denial that a guard or a bound made, not the rules.
+    pub fn refuse(&self, actor: &Actor, subject: &Subject, reason: &str, fix: Option<&str>, quiet: bool) {
+        let event = Event {
+            verdict: Some(record::Verdict::Deny),
+            quiet: quiet || self.rules.expects(subject),
+            reason: Some(reason.into()),
+            fix: fix.map(Cow::from),
+            ..about(actor, subject)
+        };
+        self.log().record(event);
+    }
+
+    /// Records the end of the connection that the step `opened` allowed.
+    pub fn closed(
+        &self,
+        opened: u64,
+        actor: &Actor,
+        subject: &Subject,
+        sent: u64,
+        received: u64,
+        error: Option<&str>,
+    ) {
+        self.log().record(Event {
+            closes: Some(opened),
+            bytes_sent: Some(sent),
+            bytes_received: Some(received),
+            error: error.map(Cow::from),
+            ..about(actor, subject)
+        });
+    }
+
+    /// Records that the limit `key` was reached. A program can hit one without end, so a repeat is
+    /// left out unless it is the one that stops the run.
+    pub fn limit(&self, key: &str, reason: &str, stopped: bool) {
+        self.log().limit(key, reason, stopped);
+    }
+
+    /// Records a written file that a person should look at.
+    pub fn flag(&self, path: &Path, reason: &str) {
+        self.log().remark(Event { reason: Some(reason.into()), ..Event::at("flag", path) });
+    }
+
+    /// Writes the events that wait. A fault lasts: every later step is denied, and the run must end.
+    pub fn flush(&self) -> Result<(), Fault> {
+        let mut log = self.log();
+        if let Err(fault) = log.writer.flush() {
+            log.fail(fault);
+        }
+        log.fault.clone().map_or(Ok(()), Err)
+    }
+
+    /// How many steps were denied, not counting quiet denials.
+    pub fn denials(&self) -> u64 {
+        self.log().summary.denied
+    }
+
+    /// The summary so far, which is also there when `finish` fails.
+    pub fn summary(&self) -> Summary {
+        self.log().summary.clone()
+    }
+
+    /// Writes the `exit` event, the record's last. It fails only with `Fault::Io`: a record that grew
+    /// too large is one of the summary's limits.
+    pub fn finish(&self, status: u8, ending: Ending, message: Option<&str>) -> Result<Summary, Fault> {
+        let mut log = self.log();
+        let denials = Some(log.summary.denied);
+        log.remark(Event {
+            reason: message.map(Cow::from),
+            status: Some(status),
+            ending: Some(ending),
+            denials,
+            ..Event::new("exit", status.to_string())
+        });
+        log.finished = true;
+        match &log.fault {
+            Some(fault @ Fault::Io(_)) => Err(fault.clone()),
+            _ => Ok(log.summary.clone()),
+        }
+    }
+
+    fn log(&self) -> MutexGuard<'_, Log> {
+        // A panic ends the process, so no holder of this lock leaves it half changed.
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Log {
+    fn is_open(&self) -> bool {
+        self.fault.is_none() && !self.finished
+    }
+
+    /// Records what the program did, and returns its `seq`. The summary learns of it even when the
+    /// record cannot, so that filling the record hides no denial.
+    fn record(&mut self, mut event: Event) -> Option<u64> {
+        event.bound();
+        let seq = if self.is_open() { self.append(&mut event) } else { None };
+        if !self.finished {
+            self.summary.add(&event);
+        }
+        seq
+    }
+
+    /// Records our own words on the run. They are few, and still worth trying after a fault.
+    fn remark(&mut self, mut event: Event) {
+        if !self.finished {
+            self.append(&mut event);
+            self.summary.add(&event);
+        }
+    }
+
+    fn append(&mut self, event: &mut Event) -> Option<u64> {
+        self.writer.append(event).map_err(|fault| self.fail(fault)).ok()
+    }
+
+    fn fail(&mut self, fault: Fault) {
+        match fault {
+            Fault::Io(_) => self.fault = Some(fault),
+            Fault::TooLarge if self.fault.is_none() => {
+                self.fault = Some(fault);
+                self.limit("max_record_mb", "the run's record is full", true);
+            }
+            Fault::TooLarge => {}
+        }
+    }
+
+    fn limit(&mut self, key: &str, reason: &str, stopped: bool) {
+        if self.summary.limits.iter().any(|limit| limit.key == key && (limit.stopped || !stopped)) {
+            return;
+        }
+        let flag = match key {
+            "max_wall_sec" => ", or pass --timeout SEC",
+            "max_memory_mb" => ", or pass --memory-mb N",
+            _ => "",
+        };
+        self.remark(Event {
+            reason: Some(reason.into()),
+            // Only a key of `[limits]` can be raised.
+            fix: key.starts_with("max_").then(|| format!("raise {key} in [limits]{flag}").into()),
+            stopped: Some(stopped),
+            ..Event::new("limit", key)
+        });
+    }
+}
+
+fn about<'a>(actor: &'a Actor, subject: &'a Subject) -> Event<'a> {
+    match subject {
+        Subject::Read(path) | Subject::Write(path) | Subject::Exec(path) | Subject::Socket(path) => {
+            Event::at(subject.kind(), path).by(actor)
+        }
+        _ => Event::new(subject.kind(), subject.target()).by(actor),
+    }
+}
+
+fn decided<'a>(actor: &'a Actor, subject: &'a Subject, decision: &'a Decision) -> Event<'a> {
+    let mut event = about(actor, subject);
+    event.verdict = Some(match decision.verdict {
+        Verdict::Allow => record::Verdict::Allow,
+        Verdict::Deny => record::Verdict::Deny,
+        Verdict::Absent => record::Verdict::Absent,
+    });
+    event.quiet = decision.quiet && decision.verdict == Verdict::Deny;
+    event.reason = Some(Cow::Borrowed(&*decision.reason));
+    event.fix = decision.fix.as_deref().map(Cow::from);
+    event
+}
+
+fn unrecorded() -> Decision {
+    let reason = "the run's record takes no more events, and nothing is allowed unrecorded".into();
+    Decision { verdict: Verdict::Deny, reason, fix: None, quiet: false, origin: None }
+}

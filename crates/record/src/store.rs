@@ -1,0 +1,132 @@
+//! The folder of kept runs: `runs/ID/record.jsonl` and `runs/ID/seal`.
+
+use std::cmp::Reverse;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::{Error, Overview, Run, Writer};
+
+pub(crate) const RECORD: &str = "record.jsonl";
+pub(crate) const SEAL: &str = "seal";
+
+/// No look-alikes, and no vowels: an id never spells a word, `last` least of all.
+const ID_LETTERS: &[u8] = b"23456789bcdfghjkmnpqrstvwxz";
+const ID_LENGTH: usize = 6;
+const ID_TRIES: usize = 100;
+/// How many ids an error lists when a prefix fits several.
+const IDS_LISTED: usize = 5;
+
+#[derive(Clone, Debug)]
+pub struct Store {
+    runs: PathBuf,
+}
+
+impl Store {
+    /// Touches nothing on disk.
+    pub fn new(state_dir: &Path) -> Store {
+        Store { runs: state_dir.join("runs") }
+    }
+
+    /// Makes a run, whose record may grow to `max_bytes`.
+    pub fn create(&self, max_bytes: u64) -> Result<Writer, Error> {
+        let failed = |cause| Error::Create { path: self.runs.clone(), cause };
+        let (id, folder) = self.claim().map_err(failed)?;
+        Writer::create(id, folder.clone(), max_bytes).map_err(|cause| {
+            let _ = fs::remove_dir_all(&folder);
+            failed(cause)
+        })
+    }
+
+    /// `mkdir` fails on a name that is taken, which makes ids unique without a look at the others.
+    fn claim(&self) -> io::Result<(String, PathBuf)> {
+        let make = |path: &Path, parents| DirBuilder::new().mode(0o700).recursive(parents).create(path);
+        for _ in 0..ID_TRIES {
+            let id = random_id()?;
+            let folder = self.runs.join(&id);
+            match make(&folder, false) {
+                Ok(()) => return Ok((id, folder)),
+                Err(cause) if cause.kind() == ErrorKind::NotFound => make(&self.runs, true)?,
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+                Err(cause) => return Err(cause),
+            }
+        }
+        Err(io::Error::other("found no free run id"))
+    }
+
+    /// Every run, newest first. One that cannot be read is listed as such.
+    pub fn list(&self) -> Result<Vec<(Run, Overview)>, Error> {
+        let mut runs: Vec<_> = self.runs()?.into_iter().map(|run| (run.clone(), run.overview())).collect();
+        runs.sort_by_key(|(_, overview)| Reverse(overview.start));
+        Ok(runs)
+    }
+
+    /// The run that `name` stands for: an id, a prefix of only one id, or `last`.
+    pub fn find(&self, name: &str) -> Result<Run, Error> {
+        let mut runs = self.runs()?;
+        if name == "last" {
+            // Of runs that began together, the one that `list` puts first.
+            let newest = runs.into_iter().min_by_key(|run| Reverse(run.start()));
+            return newest.ok_or_else(|| Error::Empty(self.runs.clone()));
+        }
+        // An empty name is more likely an unset shell variable than a wish for the only run.
+        let prefix = name.to_ascii_lowercase();
+        runs.retain(|run| !prefix.is_empty() && run.id().starts_with(&prefix));
+        match runs.as_slice() {
+            [] => Err(Error::NotFound(name.to_owned())),
+            [run] => Ok(run.clone()),
+            several => Err(Error::Ambiguous {
+                name: name.to_owned(),
+                count: several.len(),
+                some: several.iter().take(IDS_LISTED).map(Run::id).collect::<Vec<_>>().join(", "),
+            }),
+        }
+    }
+
+    /// In order of id. Only a real folder named like an id is a run: `prune` must touch nothing else.
+    fn runs(&self) -> Result<Vec<Run>, Error> {
+        let failed = |cause| Error::io("list", &self.runs, cause);
+        let entries = match fs::read_dir(&self.runs) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(failed)?,
+        };
+        let mut runs = Vec::new();
+        for entry in entries {
+            let entry = entry.map_err(failed)?;
+            if let Ok(id) = entry.file_name().into_string()
+                && id.len() == ID_LENGTH
+                && id.bytes().all(|letter| ID_LETTERS.contains(&letter))
+                && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            {
+                runs.push(Run::new(id, entry.path()));
+            }
+        }
+        runs.sort_by(|a, b| a.id().cmp(b.id()));
+        Ok(runs)
+    }
+}
+
+fn random_id() -> io::Result<String> {
+    let mut bytes = [0; ID_LENGTH];
+    getrandom(&mut bytes, GetRandomFlags::empty())?;
+    let letters = bytes.iter().filter_map(|&byte| ID_LETTERS.get(usize::from(byte) % ID_LETTERS.len()));
+    Ok(letters.copied().map(char::from).collect())
+}
+
+pub(crate) fn create_private(path: &Path) -> io::Result<File> {
+    File::options().append(true).create_new(true).mode(0o600).open(path)
+}
+
+/// Opens a regular file to read. Anything else in its place could hang the reader or never end.
+pub(crate) fn open_plain(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    Ok(file)
+}

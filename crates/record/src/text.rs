@@ -1,0 +1,87 @@
+//! Text that the boxed program chose: its bounds, and its form in JSON.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+/// The most bytes in one text field: a folder and a name of `PATH_MAX` each.
+pub const MAX_TEXT: usize = 8192;
+/// The most bytes in a list of words, counting one more for each word.
+const MAX_LIST: usize = 32 * 1024;
+/// No line is longer, even with every field at its bound and every byte escaped to six.
+pub(crate) const MAX_LINE: usize = 1024 * 1024;
+
+/// A path as text. Each byte that is not UTF-8 becomes `\xNN`, so that unlike names stay unlike.
+pub fn path_text(path: &Path) -> Cow<'_, str> {
+    if let Some(text) = path.to_str() {
+        return text.into();
+    }
+    let chunks = path.as_os_str().as_bytes().utf8_chunks();
+    chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}
+
+/// Cuts `text` to at most `max` bytes, and says whether it had to.
+pub(crate) fn cut(text: &mut Cow<str>, max: usize) -> bool {
+    let long = text.len() > max;
+    if long {
+        let end = text.floor_char_boundary(max);
+        text.to_mut().truncate(end);
+    }
+    long
+}
+
+/// Cuts `words` to `MAX_LIST`, and says whether it had to.
+pub(crate) fn cut_list(words: &mut Vec<String>) -> bool {
+    let mut room = MAX_LIST;
+    for (index, word) in words.iter_mut().enumerate() {
+        if word.len() >= room {
+            word.truncate(word.floor_char_boundary(room));
+            words.truncate(index + 1);
+            return true;
+        }
+        room -= word.len() + 1;
+    }
+    false
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    let digit = |n: u8| char::from(if n < 10 { b'0' + n } else { b'a' + n - 10 });
+    let mut text = String::with_capacity(2 * bytes.len());
+    for byte in bytes {
+        text.push(digit(byte >> 4));
+        text.push(digit(byte & 15));
+    }
+    text
+}
+
+/// The `prev` of the line that follows `line`.
+pub(crate) fn link(line: &[u8]) -> String {
+    hex(&Sha256::digest(line))
+}
+
+/// The `prev` of the first line.
+pub(crate) fn first_link() -> String {
+    hex(&[0; 32])
+}
+
+/// Compact JSON that is safe to print. JSON escapes only C0 controls, but a terminal also obeys
+/// C1 and bidi controls, and some tools end a line at U+2028.
+pub(crate) struct TerminalSafe;
+
+impl serde_json::ser::Formatter for TerminalSafe {
+    fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
+        // Without an early exit the compiler can test many bytes at once.
+        if text.bytes().fold(true, |plain, byte| plain & (byte < 0x7f)) {
+            return out.write_all(text.as_bytes());
+        }
+        text.chars().try_for_each(|c| match u32::from(c) {
+            code @ (0x7f..=0x9f | 0x61c | 0x200e | 0x200f | 0x2028..=0x202e | 0x2066..=0x2069) => {
+                write!(out, "\\u{code:04x}")
+            }
+            _ => out.write_all(c.encode_utf8(&mut [0; 4]).as_bytes()),
+        })
+    }
+}

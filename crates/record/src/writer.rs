@@ -1,0 +1,178 @@
+//! Appends events to the record of a live run.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::seal::Seal;
+use crate::store::{RECORD, SEAL, create_private};
+use crate::text::{TerminalSafe, first_link, link};
+use crate::{Event, FORMAT, Fault, Verdict};
+
+/// How many bytes of harmless reads may wait for the next write.
+const MAX_WAITING: usize = 64 * 1024;
+/// Room past `max_bytes` for the limits and flags that explain how a full run ended.
+const RESERVE: u64 = 1024 * 1024;
+
+/// The record of a live run. The run counts as live until this is dropped.
+#[derive(Debug)]
+pub struct Writer {
+    id: String,
+    folder: PathBuf,
+    file: File,
+    seal: Seal,
+    max_bytes: u64,
+    /// Bytes in the chain, whether written or waiting.
+    bytes: u64,
+    waiting: Vec<u8>,
+    seq: u64,
+    prev: String,
+    /// The last millisecond seen, and its text: many events share one.
+    clock: (i64, String),
+}
+
+#[derive(Serialize)]
+struct Stamped<'a> {
+    v: u64,
+    seq: u64,
+    time: &'a str,
+    run: &'a str,
+    #[serde(flatten)]
+    event: &'a Event<'a>,
+    prev: &'a str,
+}
+
+impl Writer {
+    pub(crate) fn create(id: String, folder: PathBuf, max_bytes: u64) -> io::Result<Writer> {
+        // The lock comes first, so a record without a lock always belongs to a run that is over.
+        let seal = Seal::hold(&folder.join(SEAL))?;
+        let file = create_private(&folder.join(RECORD))?;
+        let (waiting, prev, clock) = (Vec::new(), first_link(), (i64::MIN, String::new()));
+        Ok(Writer { id, folder, file, seal, max_bytes, bytes: 0, waiting, seq: 0, prev, clock })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Cuts the event's text to its bounds, appends it and returns its `seq`. The line is in the file
+    /// on return, unless it is a read that was not denied. An `exit` event seals the record.
+    pub fn append(&mut self, event: &mut Event) -> Result<u64, Fault> {
+        event.bound();
+        let room = match &*event.kind {
+            "start" | "exit" => u64::MAX,
+            "limit" | "flag" => self.max_bytes.saturating_add(RESERVE),
+            _ => self.max_bytes,
+        };
+        let start = self.waiting.len();
+        if let Err(fault) = self.chain(event, room) {
+            self.waiting.truncate(start);
+            return Err(fault);
+        }
+        let harmless =
+            event.kind == "read" && matches!(event.verdict, Some(Verdict::Allow | Verdict::Absent));
+        if !harmless || self.waiting.len() >= MAX_WAITING {
+            self.flush()?;
+        }
+        if event.kind == "exit" {
+            self.seal.close(&self.prev).map_err(|cause| self.fault(&cause))?;
+        }
+        Ok(self.seq)
+    }
+
+    /// Writes the lines that wait. After a failure it goes on from the byte where it stopped, so
+    /// the chain stays whole if the disk gains room before the run ends.
+    pub fn flush(&mut self) -> Result<(), Fault> {
+        while !self.waiting.is_empty() {
+            match self.file.write(&self.waiting) {
+                Ok(0) => return Err(self.fault(&io::ErrorKind::WriteZero.into())),
+                Ok(written) => drop(self.waiting.drain(..written)),
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(self.fault(&cause)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Formats the event at the end of `waiting`, and makes it the chain's last link if it fits.
+    fn chain(&mut self, event: &Event, room: u64) -> Result<(), Fault> {
+        let now = Timestamp::now();
+        if now.as_millisecond() != self.clock.0 {
+            self.clock = (now.as_millisecond(), format!("{now:.3}"));
+        }
+        let (seq, start) = (self.seq + 1, self.waiting.len());
+        Stamped { v: FORMAT, seq, time: &self.clock.1, run: &self.id, event, prev: &self.prev }
+            .serialize(&mut serde_json::Serializer::with_formatter(&mut self.waiting, TerminalSafe))
+            .map_err(|cause| self.fault(&cause.into()))?;
+        let (_, line) = self.waiting.split_at(start);
+        let bytes = self.bytes + line.len() as u64 + 1;
+        if bytes > room {
+            return Err(Fault::TooLarge);
+        }
+        (self.seq, self.bytes, self.prev) = (seq, bytes, link(line));
+        self.waiting.push(b'\n');
+        Ok(())
+    }
+
+    fn fault(&self, cause: &io::Error) -> Fault {
+        Fault::Io(format!(
+            "cannot write the record in {}: {cause}; make room (`stockade prune` drops old runs), \
+             or set XDG_STATE_HOME to another folder",
+            self.folder.display()
+        ))
+    }
+}
+
+impl Drop for Writer {
+    /// Errors have nowhere to go from here; whoever needs them calls `flush`.
+    fn drop(&mut self) {
+        let _ = self.flush();
+        // A run that never wrote a byte is no run, and must not be listed as a crash.
+        if self.bytes == self.waiting.len() as u64 {
+            let _ = fs::remove_dir_all(&self.folder);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Store;
+
+    #[test]
+    fn a_full_disk_is_a_fault_and_the_chain_outlives_it() {
+        let state = tempfile::tempdir().unwrap();
+        let store = Store::new(state.path());
+        let mut writer = store.create(u64::MAX).unwrap();
+        writer.append(&mut Event::new("start", "true")).unwrap();
+
+        let full = File::options().write(true).open("/dev/full").unwrap();
+        let disk = std::mem::replace(&mut writer.file, full);
+        let fault = writer.append(&mut Event::new("write", "/a")).unwrap_err().to_string();
+        assert!(fault.contains("No space left") && fault.contains("stockade prune"), "{fault}");
+
+        writer.file = disk;
+        assert_eq!(writer.append(&mut Event::new("exit", "125")), Ok(3));
+        let mut reader = store.find("last").unwrap().read().unwrap();
+        while reader.next_line().unwrap().is_some() {}
+        assert_eq!((reader.chain().events, &reader.chain().broken), (3, &None));
+    }
+
+    #[test]
+    fn waiting_reads_take_flat_memory() {
+        let state = tempfile::tempdir().unwrap();
+        let mut writer = Store::new(state.path()).create(u64::MAX).unwrap();
+        for _ in 0..5000 {
+            writer.append(&mut Event { verdict: Some(Verdict::Allow), ..Event::new("read", "/a") }).unwrap();
+        }
+        assert!(writer.bytes > 8 * MAX_WAITING as u64);
+        assert!(writer.waiting.capacity() <= 2 * MAX_WAITING);
+    }
+}
