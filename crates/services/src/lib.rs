@@ -1,1 +1,107 @@
-//! The services that are handed into a box.
+//! The services that are handed into a box: DNS, the proxy, and relays for ports and sockets.
+//!
+//! They speak protocols and ask the gate; they hold no rules.
+
+mod connection;
+mod dial;
+mod dns;
+mod executor;
+mod listeners;
+mod names;
+mod proxy;
+mod relay;
+mod route;
+mod socket;
+mod tunnel;
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use stockade_gate::{Actor, Gate};
+
+pub use relay::Dial;
+pub use route::{Route, Ticket};
+
+/// The address of DNS and the proxy inside the box.
+pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// The proxy's port at [`GATEWAY`].
+pub const PROXY_PORT: u16 = 3128;
+
+/// The services of one box. No thread exists until one of them is used.
+pub struct Services {
+    shared: Arc<Shared>,
+    executor: executor::Executor,
+}
+
+/// What the services of one box have in common.
+struct Shared {
+    gate: Arc<Gate>,
+    names: names::Names,
+    dns_clients: dns::Clients,
+    listeners: listeners::Listeners,
+    connections: connection::Connections,
+    lookups: dial::Lookups,
+    pipes: tunnel::Pipes,
+}
+
+impl Services {
+    /// `init_pid` is the pid, on the host, of the box's first process.
+    pub fn new(gate: Arc<Gate>, init_pid: u32) -> Services {
+        let shared = Shared {
+            names: names::Names::default(),
+            dns_clients: dns::Clients::default(),
+            listeners: listeners::Listeners::new(init_pid),
+            connections: connection::Connections::new(Arc::clone(&gate)),
+            lookups: dial::Lookups::new(),
+            pipes: tunnel::Pipes::new(),
+            gate,
+        };
+        Services { shared: Arc::new(shared), executor: executor::Executor::default() }
+    }
+
+    /// Answers the queries that arrive on `socket`, from a thread of its own.
+    pub fn serve_dns(&self, socket: UdpSocket) -> io::Result<()> {
+        dns::serve(Arc::clone(&self.shared), socket)
+    }
+
+    /// Says who sends queries from this UDP port, so that a denied lookup can name them.
+    pub fn dns_client(&self, port: u16, actor: Actor) {
+        self.shared.dns_clients.insert(port, actor);
+    }
+
+    /// Decides where a TCP connection from the box goes. Never waits for the network.
+    pub fn route(&self, actor: &Actor, to: SocketAddr) -> Route {
+        route::route(&self.shared, actor, to)
+    }
+
+    /// Serves our end of a connection that [`Services::route`] accepted.
+    pub fn serve(&self, ticket: Ticket, stream: TcpStream) {
+        match self.executor.handle() {
+            Ok(runtime) => drop(runtime.spawn(route::serve(Arc::clone(&self.shared), ticket, stream))),
+            Err(error) => ticket.fail(&error),
+        }
+    }
+
+    /// Joins each connection to `listener`, in the box, to the host's socket at `host_path`.
+    pub fn relay_socket(&self, listener: UnixListener, host_path: PathBuf) -> io::Result<()> {
+        relay::socket(Arc::clone(&self.shared), &self.executor.handle()?, listener, host_path)
+    }
+
+    /// Joins each connection to `listener`, on the host, to what `dial` reaches in the box.
+    pub fn publish(&self, listener: TcpListener, port: u16, dial: Dial) -> io::Result<()> {
+        relay::publish(Arc::clone(&self.shared), &self.executor.handle()?, listener, port, dial)
+    }
+
+    /// For when the box is dead. Lets what it sent go out, then closes and records every connection.
+    pub fn shut_down(&self) {
+        self.executor.stop(self.shared.connections.drained());
+    }
+}
+
+/// A panic ends the process, so no lock is ever seen poisoned.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

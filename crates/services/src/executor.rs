@@ -1,0 +1,72 @@
+//! The one thread that serves every connection, started at first use.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Mutex;
+use std::thread::{self, JoinHandle};
+
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+
+use crate::dial::MAX_LOOKUPS;
+use crate::lock;
+
+/// Threads for calls that block: every lookup, and a few to connect into the box.
+const MAX_BLOCKING_THREADS: usize = MAX_LOOKUPS + 4;
+
+type LastJob = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+#[derive(Default)]
+pub(crate) struct Executor(Mutex<State>);
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Unused,
+    Running {
+        handle: Handle,
+        stop: oneshot::Sender<LastJob>,
+        thread: JoinHandle<()>,
+    },
+    Stopped,
+}
+
+impl Executor {
+    pub(crate) fn handle(&self) -> io::Result<Handle> {
+        let mut state = lock(&self.0);
+        if matches!(*state, State::Unused) {
+            *state = start()?;
+        }
+        match &*state {
+            State::Running { handle, .. } => Ok(handle.clone()),
+            State::Unused | State::Stopped => Err(io::Error::other("the run has ended")),
+        }
+    }
+
+    /// Runs `last_job` beside the other tasks, then drops them all.
+    pub(crate) fn stop(&self, last_job: impl Future<Output = ()> + Send + 'static) {
+        let state = std::mem::replace(&mut *lock(&self.0), State::Stopped);
+        if let State::Running { stop, thread, .. } = state {
+            // Either fails only if the thread has already ended.
+            let _ = stop.send(Box::pin(last_job));
+            let _ = thread.join();
+        }
+    }
+}
+
+fn start() -> io::Result<State> {
+    let runtime =
+        Builder::new_current_thread().enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()?;
+    let handle = runtime.handle().clone();
+    let (stop, stopped) = oneshot::channel::<LastJob>();
+    let thread = thread::Builder::new().name("services".into()).spawn(move || {
+        runtime.block_on(async {
+            if let Ok(last_job) = stopped.await {
+                last_job.await;
+            }
+        });
+        // A lookup that hangs must not hold up the end of the run.
+        runtime.shutdown_background();
+    })?;
+    Ok(State::Running { handle, stop, thread })
+}

@@ -1,0 +1,105 @@
+//! Notices when a program seems to want a server on the host's loopback. It reads the kernel's
+//! tables: dialling the port to find out would let the box knock on it.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use crate::lock;
+
+const CACHE_LIFE: Duration = Duration::from_secs(1);
+/// The program chooses how many listeners its tables hold.
+const MAX_ROWS: usize = 16384;
+const LISTEN: &str = "0A";
+
+pub(crate) struct Listeners {
+    host: Mutex<Table>,
+    inside: Mutex<Table>,
+}
+
+/// The ports that listen on one network namespace's loopback.
+struct Table {
+    pid: Option<u32>,
+    read_at: Option<Instant>,
+    ports: BTreeSet<u16>,
+}
+
+impl Listeners {
+    pub(crate) fn new(init_pid: u32) -> Listeners {
+        let table = |pid| Mutex::new(Table { pid, read_at: None, ports: BTreeSet::new() });
+        Listeners { host: table(None), inside: table(Some(init_pid)) }
+    }
+
+    pub(crate) fn only_on_host(&self, port: u16) -> bool {
+        if !lock(&self.host).cached(port) {
+            return false;
+        }
+        // The box's own server may have started this moment, so its absence is never taken from the cache.
+        let mut inside = lock(&self.inside);
+        !(inside.is_fresh() && inside.ports.contains(&port) || inside.read(port))
+    }
+}
+
+impl Table {
+    fn is_fresh(&self) -> bool {
+        self.read_at.is_some_and(|time| time.elapsed() < CACHE_LIFE)
+    }
+
+    fn cached(&mut self, port: u16) -> bool {
+        if self.is_fresh() { self.ports.contains(&port) } else { self.read(port) }
+    }
+
+    fn read(&mut self, port: u16) -> bool {
+        let process = self.pid.map_or("thread-self".into(), |pid| pid.to_string());
+        // There is no tcp6 without IPv6.
+        let files = ["tcp", "tcp6"].map(|name| File::open(format!("/proc/{process}/net/{name}")));
+        self.ports = files.into_iter().flatten().flat_map(|file| ports(BufReader::new(file))).collect();
+        self.read_at = Some(Instant::now());
+        self.ports.contains(&port)
+    }
+}
+
+/// The kernel lists listeners first, so the connections that follow them are not read.
+fn ports(table: impl BufRead) -> impl Iterator<Item = u16> {
+    let rows = table.lines().skip(1).take(MAX_ROWS).map_while(|row| listener(&row.ok()?));
+    rows.filter(|(address, _)| address.is_loopback() || address.is_unspecified()).map(|(_, port)| port)
+}
+
+fn listener(row: &str) -> Option<(IpAddr, u16)> {
+    let mut fields = row.split_ascii_whitespace();
+    let (address, port) = fields.nth(1)?.split_once(':')?;
+    if fields.nth(1)? != LISTEN {
+        return None;
+    }
+    // An address is printed as 32-bit words in the machine's byte order.
+    let mut bytes = Vec::new();
+    for word in address.as_bytes().chunks(8) {
+        bytes.extend(u32::from_str_radix(str::from_utf8(word).ok()?, 16).ok()?.to_ne_bytes());
+    }
+    let address = match <[u8; 4]>::try_from(bytes) {
+        Ok(short) => IpAddr::from(short),
+        Err(long) => IpAddr::from(<[u8; 16]>::try_from(long).ok()?).to_canonical(),
+    };
+    Some((address, u16::from_str_radix(port, 16).ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_and_wildcard_listeners_count() {
+        let table = "  sl  local_address rem_address   st
+           0: 0100007F:0001 00000000:0000 0A
+           1: 00000000:0002 00000000:0000 0A
+           2: 0500000A:0003 00000000:0000 0A
+           3: 00000000000000000000000001000000:0004 00000000000000000000000000000000:0000 0A
+           4: 0000000000000000FFFF00000100007F:0005 00000000000000000000000000000000:0000 0A
+           5: 0100007F:0006 0100007F:0001 01
+           6: 0100007F:0007 00000000:0000 0A";
+        assert_eq!(ports(table.as_bytes()).collect::<Vec<_>>(), [1, 2, 4, 5]);
+    }
+}

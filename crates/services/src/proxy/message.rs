@@ -1,0 +1,116 @@
+//! What the proxy reads from a message, and what it changes before passing it on.
+
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode, Uri, Version};
+use stockade_policy::{Host, Subject};
+
+const HTTP_PORT: u16 = 80;
+/// Headers that speak of one connection, beside those that `Connection` names.
+const HOP_BY_HOP: [&str; 7] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "upgrade",
+];
+
+/// Where a request goes. Only its first line says so; the `Host` header is never read.
+#[derive(Clone, PartialEq)]
+pub(super) struct Target {
+    pub(super) host: Host,
+    pub(super) port: u16,
+}
+
+impl Target {
+    pub(super) fn of(request: &Request<Incoming>) -> Result<Target, String> {
+        let connect = request.method() == Method::CONNECT;
+        let Some(authority) = request.uri().authority() else {
+            return Err("this is a proxy: send CONNECT, or a request with a whole http:// URL".into());
+        };
+        // The parser refuses `@`, so `http://allowed@other/` is not read as either.
+        let (host, port) = Host::with_port(authority.as_str()).map_err(|error| error.to_string())?;
+        let port = match (connect, request.uri().scheme_str(), port) {
+            (true, _, _) if !request.body().is_end_stream() => return Err("CONNECT takes no body".into()),
+            (true, None, Some(port)) => port,
+            (true, _, _) => return Err("CONNECT takes HOST:PORT".into()),
+            (false, Some("http" | "ws"), port) => port.unwrap_or(HTTP_PORT),
+            (false, _, _) => return Err("only http:// URLs are passed on: use CONNECT for others".into()),
+        };
+        Ok(Target { host, port })
+    }
+
+    pub(super) fn subject(&self) -> Subject {
+        Subject::Host { host: self.host.clone(), port: Some(self.port) }
+    }
+
+    fn header(&self) -> Option<HeaderValue> {
+        let authority = self.host.authority(Some(self.port));
+        authority.strip_suffix(":80").unwrap_or(&authority).try_into().ok()
+    }
+}
+
+/// Whether the body is chunked. Any other coding is an error, as we could not pass it on truly.
+pub(super) fn is_chunked(headers: &HeaderMap) -> Result<bool, &'static str> {
+    let mut codings = headers.get_all(header::TRANSFER_ENCODING).iter();
+    match (codings.next(), codings.next()) {
+        (None, _) => Ok(false),
+        (Some(coding), None) if coding.as_bytes().eq_ignore_ascii_case(b"chunked") => Ok(true),
+        _ => Err("Transfer-Encoding must be `chunked` alone"),
+    }
+}
+
+/// Makes `request` fit to send to `target`, and says whether it asks to change protocol.
+pub(super) fn prepare_request(request: &mut Request<Incoming>, target: &Target) -> bool {
+    let upgrade = request.version() == Version::HTTP_11
+        && request.body().is_end_stream()
+        && request.headers().contains_key(header::UPGRADE)
+        && named_by_connection(request.headers()).contains(&header::UPGRADE);
+    *request.uri_mut() = request.uri().path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    *request.version_mut() = Version::HTTP_11;
+    let headers = request.headers_mut();
+    drop_hop_by_hop(headers, upgrade);
+    match target.header() {
+        Some(host) => headers.insert(header::HOST, host),
+        None => headers.remove(header::HOST),
+    };
+    upgrade
+}
+
+/// Makes `response` fit to send to the program. `upgrade` is what its request asked for.
+pub(super) fn prepare_response(response: &mut Response<Incoming>, upgrade: bool) -> Result<(), &'static str> {
+    let switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    if switching && !upgrade {
+        return Err("the server switched protocols without being asked");
+    }
+    // A server's old version must not end the program's connection, which serves other hosts too.
+    *response.version_mut() = Version::HTTP_11;
+    let headers = response.headers_mut();
+    if is_chunked(headers)? {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    drop_hop_by_hop(headers, switching);
+    Ok(())
+}
+
+fn drop_hop_by_hop(headers: &mut HeaderMap, upgrade: bool) {
+    let fixed = HOP_BY_HOP.map(HeaderName::from_static);
+    for name in named_by_connection(headers).into_iter().chain(fixed) {
+        // The body is passed on as it was framed, whatever `Connection` says.
+        let frames = name == header::CONTENT_LENGTH || name == header::TRANSFER_ENCODING;
+        if !(frames || upgrade && name == header::UPGRADE) {
+            headers.remove(name);
+        }
+    }
+    if upgrade {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+    }
+}
+
+fn named_by_connection(headers: &HeaderMap) -> Vec<HeaderName> {
+    let values = headers.get_all(header::CONNECTION).iter();
+    let words = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+    words.filter_map(|word| HeaderName::from_bytes(word.trim_ascii()).ok()).collect()
+}
