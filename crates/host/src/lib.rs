@@ -1,1 +1,29 @@
 //! Finds what a policy means on this machine, and guards the files that later run outside.
+//!
+//! [`survey`] looks at the host's files and gives the rules for a box. [`Survey::watch`] then covers the
+//! run itself. Nothing here starts a program, and nothing here trusts a link that a boxed program made.
+
+mod command;
+mod devices;
+mod disk;
+mod env;
+mod error;
+mod grants;
+mod home;
+mod later;
+mod layout;
+mod ledger;
+mod locate;
+mod programs;
+mod survey;
+mod system;
+mod toolchains;
+mod watch;
+
+pub use command::interpreter;
+pub use disk::check_links;
+pub use error::{CommandError, Error};
+pub use later::runs_later;
+pub use locate::locate;
+pub use survey::{Purpose, Survey, survey};
+pub use watch::{Flagged, Undone, Watch};

@@ -1,0 +1,141 @@
+//! The box's private places: `/tmp` and its kin, the home, and a folder to start in.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use stockade_policy::{Agent, Home, Place, Policy};
+
+use crate::disk::{Kind, Resolved};
+use crate::error::shown;
+use crate::layout::{Layout, built_in, has_below, is_kernels};
+use crate::ledger::digest;
+use crate::{Error, Purpose};
+
+const SCRATCH: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
+
+/// Accounts of daemons have homes such as `/bin` and `/usr/sbin`, which scratch space must not cover.
+const NEVER_HOME: &[&str] = &["/bin", "/etc", "/gnu", "/lib", "/lib64", "/nix", "/sbin", "/sys"];
+
+/// The most characters of an agent's name that go into its home's name.
+const MAX_NAME: usize = 48;
+
+/// Adds the scratch folders and the home. Returns the value of `$HOME` in the box.
+pub(crate) fn add(layout: &mut Layout, policy: &Policy) -> Result<PathBuf, Error> {
+    let origin = built_in("scratch space");
+    for path in SCRATCH.iter().map(Path::new) {
+        match layout.disk.find(path).filter(|found| !found.links.is_empty() && is_fit(found)) {
+            Some(found) if !path.starts_with("/dev") => {
+                layout.add_trail(&found, &origin);
+                layout.make(&found.path, Place::Scratch, &origin);
+            }
+            _ => layout.make(path, Place::Scratch, &origin),
+        }
+    }
+
+    let origin = built_in("the box's home");
+    let written = &layout.caller.home;
+    let callers = written.is_absolute().then(|| layout.disk.resolve_trusted(written).ok()).flatten();
+    let (written, home) = match callers.filter(is_fit) {
+        Some(found) => {
+            layout.add_trail(&found, &origin);
+            (written.clone(), found.path)
+        }
+        None => {
+            let home = free_path(layout, "/home/agent", "/home");
+            (home.clone(), home)
+        }
+    };
+    layout.view.home.clone_from(&home);
+    if !layout.shows(&home) {
+        let place = match policy.agent.home {
+            Home::Ephemeral => Place::Scratch,
+            Home::Persistent => Place::Kept(kept_home(layout, &policy.agent)?),
+        };
+        layout.set(home, place, &origin);
+    } else if policy.agent.home == Home::Persistent {
+        let cause = "a grant shows your real home, so the box cannot have a persistent one";
+        return Err(Error::path(home, cause, "grant only folders inside it, or remove home = \"persistent\""));
+    }
+    Ok(written)
+}
+
+/// Whether private space may be mounted there.
+fn is_fit(found: &Resolved) -> bool {
+    let path = &found.path;
+    let depth = path.iter().count() - 1;
+    let spoils_usr = path.starts_with("/usr") && (depth < 3 || found.kind == Kind::Missing);
+    matches!(found.kind, Kind::Folder | Kind::Missing)
+        && depth > 0
+        && !is_kernels(path)
+        && !spoils_usr
+        && !NEVER_HOME.iter().any(|folder| path.starts_with(folder))
+}
+
+/// `wanted`, or else the first of `STEM-1`, `STEM-2`, ... that no entry touches.
+fn free_path(layout: &Layout, wanted: &str, stem: &str) -> PathBuf {
+    let mut path = PathBuf::from(wanted);
+    let mut number = 0;
+    while layout.place(&path).is_some() || has_below(&layout.view, &path) || layout.hider(&path).is_some() {
+        number += 1;
+        path = format!("{stem}-{number}").into();
+    }
+    path
+}
+
+/// One home for each agent name and folder that the caller stands in.
+fn kept_home(layout: &Layout, agent: &Agent) -> Result<PathBuf, Error> {
+    let (caller, disk) = (layout.caller, layout.disk);
+    let workspace = disk.resolve(&caller.cwd).map_or_else(|_| caller.cwd.clone(), |found| found.path);
+    let homes = disk.resolve_trusted(&caller.cwd.join(caller.state_dir()).join("homes/v1"))?;
+    let folder = homes.path.join(kept_name(agent.name.as_deref(), &workspace));
+    if layout.purpose == Purpose::Run && !disk.has(&folder) {
+        disk.make_folder(&folder, 0o700)
+            .map_err(|cause| Error::path(&folder, cause, "set XDG_STATE_HOME to a folder that you can write"))?;
+    }
+    Ok(folder)
+}
+
+/// The readable part is for people. The hash alone keeps homes apart.
+pub(crate) fn kept_name(agent: Option<&str>, workspace: &Path) -> String {
+    let plain = |letter: char| if letter.is_ascii_alphanumeric() || letter == '-' { letter } else { '_' };
+    let readable: String = agent.unwrap_or("unnamed").chars().take(MAX_NAME).map(plain).collect();
+    let key = [workspace.as_os_str().as_bytes(), b"\0", agent.unwrap_or_default().as_bytes()].concat();
+    format!("{readable}-{}", digest(&key))
+}
+
+/// Where the program starts.
+pub(crate) fn start_folder(layout: &mut Layout) -> PathBuf {
+    let callers = layout.disk.resolve(&layout.caller.cwd).ok().filter(|found| found.kind == Kind::Folder);
+    match callers.map(|found| found.path) {
+        Some(cwd) if layout.is_granted(&cwd) => cwd,
+        // A grant of `/` has no entry of its own.
+        Some(cwd) if cwd.parent().is_none() && layout.is_granted(Path::new("/usr")) => cwd,
+        _ => {
+            let folder = free_path(layout, "/work", "/work");
+            layout.set(&folder, Place::Scratch, &built_in("scratch space"));
+            folder
+        }
+    }
+}
+
+/// Whether a file at this path, relative to the home, lands in the box's own home and covers nothing.
+pub(crate) fn can_hold(layout: &Layout, file: &Path) -> bool {
+    let view = &layout.view;
+    let path = view.home.join(file);
+    let is_own = |(root, entry): (&Path, &stockade_policy::Entry)| {
+        root == view.home && matches!(entry.place, Place::Scratch | Place::Kept(_))
+    };
+    view.covering(&path).is_some_and(is_own) && !has_below(view, &path)
+}
+
+/// `files` must never be written through a grant, onto the host.
+pub(crate) fn check_files(layout: &Layout, agent: &Agent) -> Result<(), Error> {
+    let Some(file) = agent.files.keys().find(|file| !can_hold(layout, file)) else { return Ok(()) };
+    let path = layout.view.home.join(file);
+    let cause = match layout.view.covering(&path).filter(|_| !has_below(&layout.view, &path)) {
+        Some((root, entry)) => format!("it lies in {} ({}), not in the box's own home", shown(root), entry.origin),
+        None => "that folder holds a grant or a toolchain".to_owned(),
+    };
+    let cause = format!("[agent] files cannot write this, because {cause}");
+    Err(Error::path(path, cause, "choose another path in files, or narrow the grant"))
+}

@@ -1,0 +1,83 @@
+//! Finds what a path would lead to in a fresh box, without starting one.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use stockade_policy::{Caller, Found, Place, Rules, Subject, View};
+
+use crate::command::{EXECUTABLE, candidates, is_bare};
+use crate::devices::STANDARD;
+use crate::disk::Disk;
+use crate::env;
+use crate::layout::{has_below, is_hosts};
+
+/// The subject with its path as the box would resolve it, and where the thing that it needs exists.
+pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Found) {
+    let view = &rules.view;
+    let existing = |path: &Path| {
+        let path = resolve(view, &caller.cwd.join(path));
+        let found = found(view, &path);
+        (path, found)
+    };
+    match subject {
+        Subject::Read(path) => {
+            let (path, found) = existing(&path);
+            (Subject::Read(path), found)
+        }
+        Subject::Socket(path) => {
+            let (path, found) = existing(&path);
+            (Subject::Socket(path), found)
+        }
+        Subject::Write(path) => {
+            let (path, file) = existing(&path);
+            let folder = path.parent().map_or(file, |folder| found(view, folder));
+            (Subject::Write(path), if file == Found::InBox { file } else { folder })
+        }
+        Subject::Exec(name) if is_bare(&name) => {
+            let base = env::base(caller, &view.home, "");
+            let search = env::search_path(&env::with_agents(&base, &rules.policy.agent), caller);
+            let disk = Disk::new(caller);
+            let programs = candidates(&disk, &name, &search, &caller.cwd).filter(|(_, file)| file.kind == EXECUTABLE);
+            let best = programs.map(|(path, _)| existing(&path)).min_by_key(|(_, found)| *found != Found::InBox);
+            let (path, found) = best.unwrap_or((name, Found::Nowhere));
+            (Subject::Exec(path), found)
+        }
+        Subject::Exec(path) => {
+            let (path, found) = existing(&path);
+            (Subject::Exec(path), found)
+        }
+        other => (other, Found::InBox),
+    }
+}
+
+/// The host's file that the box sees at `path`.
+fn backing(view: &View, path: &Path) -> Option<PathBuf> {
+    let (root, entry) = view.covering(path)?;
+    match &entry.place {
+        Place::Kept(folder) => Some(folder.join(path.strip_prefix(root).ok()?)),
+        place => is_hosts(place).then(|| path.to_owned()),
+    }
+}
+
+/// A loop of links leads nowhere, so the path stays as it is.
+fn resolve(view: &View, path: &Path) -> PathBuf {
+    let read_link = |step: &Path| match view.entries.get(step).map(|entry| &entry.place) {
+        Some(Place::Link(target)) => Ok(Some(target.clone())),
+        _ => Ok(backing(view, step).and_then(|file| fs::read_link(file).ok())),
+    };
+    stockade_policy::resolve(path, true, read_link).unwrap_or_else(|_| path.to_owned())
+}
+
+fn found(view: &View, path: &Path) -> Found {
+    let in_box = match view.covering(path) {
+        _ if view.entries.contains_key(path) || has_below(view, path) => true,
+        Some((_, entry)) if entry.place == Place::Proc => path.exists(),
+        Some((dev, entry)) if entry.place == Place::Dev => STANDARD.iter().any(|name| path.starts_with(dev.join(name))),
+        _ => backing(view, path).is_some_and(|file| file.exists()),
+    };
+    match in_box {
+        true => Found::InBox,
+        false if path.exists() => Found::HostOnly,
+        false => Found::Nowhere,
+    }
+}

@@ -1,0 +1,58 @@
+//! The programs that common tools start in the course of their ordinary work.
+
+use Need::{InEach, Installed, Output, Program, Rustup};
+
+/// A helper that is not installed is left out.
+pub(super) enum Need {
+    /// A name on PATH or an absolute path, with its own helpers.
+    Program(&'static str),
+    /// A file or folder below the tool's prefix, the folder above its `bin`.
+    Installed(&'static str),
+    /// A file or folder in each child of a folder below the prefix.
+    InEach(&'static str, &'static str),
+    /// A folder where the program starts, which the tool builds programs into.
+    Output(&'static str),
+    /// A file or folder in each of rustup's toolchains.
+    Rustup(&'static str),
+}
+
+const SHELL: Need = Program("/bin/sh");
+
+const HELPERS: &[(&[&str], &[Need])] = &[
+    (&["git"], &[Installed("libexec/git-core"), Installed("lib/git-core"), Installed("libexec/git"), SHELL]),
+    (&["cargo"], &[Program("rustc"), Program("rustdoc"), Rustup("bin"), Rustup("libexec"), Output("target")]),
+    (&["rustc"], &[Rustup("bin/rustc"), Rustup("lib/rustlib"), Installed("lib/rustlib"), Program("cc")]),
+    (
+        &["cc", "c++", "gcc", "g++", "clang", "clang++"],
+        &[
+            Installed("libexec/gcc"),
+            Installed("lib/gcc"),
+            Installed("lib64/gcc"),
+            Program("as"),
+            Program("ld"),
+            Program("ld.bfd"),
+            Program("ld.gold"),
+            Program("ld.lld"),
+            Program("ld.mold"),
+        ],
+    ),
+    (&["npm", "npx", "pnpm", "yarn"], &[Program("node"), Program("/usr/bin/env"), SHELL]),
+    (&["make", "gmake"], &[SHELL]),
+    (&["go"], &[Installed("pkg/tool")]),
+    (&["java"], &[Installed("lib/jspawnhelper")]),
+];
+
+/// What the shell scripts of pyenv and its kind run on the way to the real program. The prefix is their root.
+pub(super) const SHIM_NEEDS: &[Need] = &[
+    Installed("libexec"),
+    Installed("pyenv.d"),
+    InEach("plugins", "bin"),
+    Program("basename"),
+    Program("readlink"),
+];
+
+/// `gcc-13` needs what `gcc` does.
+pub(super) fn needs_of(name: &str) -> &'static [Need] {
+    let name = name.trim_end_matches(|letter: char| letter.is_ascii_digit() || matches!(letter, '.' | '-'));
+    HELPERS.iter().find(|(names, _)| names.contains(&name)).map_or(&[], |(_, needs)| needs)
+}

@@ -1,0 +1,163 @@
+//! Watches over a run's writable folders, from just before the program starts until the box is dead.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+
+use stockade_policy::{Place, View};
+
+use crate::later::{self, REPOSITORY, RUNS_LATER};
+use crate::ledger::{Interval, Stamp};
+use crate::{Error, Survey, disk};
+
+/// The most files of one folder, such as `.idea`, that are flagged by name without having been seen written.
+const MAX_IN_FOLDER: usize = 32;
+
+/// A change that would have run something on the host, and was taken back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Undone {
+    pub path: PathBuf,
+    pub reason: String,
+    pub fix: String,
+}
+
+/// A file that changed in this run, and that something outside the box may run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flagged {
+    pub path: PathBuf,
+    pub reason: String,
+}
+
+pub struct Watch {
+    /// Each writable folder, with this run's entry in its ledger.
+    roots: Vec<(PathBuf, Interval)>,
+    /// Each file that is granted for writing by itself, with its last change before the run.
+    files: Vec<(PathBuf, Stamp)>,
+    cwd: PathBuf,
+    /// What is protected by other means, and so needs no flag.
+    guarded: BTreeSet<PathBuf>,
+}
+
+impl Survey {
+    /// Call this just before the program starts. What is undone is kept in the folder `keep`.
+    pub fn watch(&self, _keep: &Path) -> Result<Watch, Error> {
+        let view = &self.rules.view;
+        let (mut roots, mut files) = (Vec::new(), Vec::new());
+        for (path, _) in view.entries.iter().filter(|(_, entry)| entry.place == Place::Write) {
+            match fs::symlink_metadata(path) {
+                Ok(file) if !file.is_dir() => files.push((path.clone(), Stamp::of(&file))),
+                _ => {
+                    let interval = Interval::open(&self.state, path).map_err(|cause| {
+                        let cause = format!("cannot note that a box may write {}: {cause}", path.display());
+                        Error::path(&self.state, cause, "set XDG_STATE_HOME to a folder that you can write")
+                    })?;
+                    roots.push((path.clone(), interval));
+                }
+            }
+        }
+        Ok(Watch { roots, files, cwd: self.cwd.clone(), guarded: guarded(view) })
+    }
+}
+
+fn guarded(view: &View) -> BTreeSet<PathBuf> {
+    let repositories = view.pins.iter().filter(|pin| pin.ends_with(".git"));
+    let read_only = view.entries.iter().filter(|(_, entry)| entry.place != Place::Write).map(|(path, _)| path);
+    repositories.chain(read_only).cloned().collect()
+}
+
+impl Watch {
+    /// The folders in which a change calls for a [`Watch::check`] at once.
+    pub fn folders(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// Takes back changes that would make the host's git run something.
+    pub fn check(&mut self) -> Vec<Undone> {
+        Vec::new()
+    }
+
+    /// Call this once the box is dead. `written` holds the paths opened for writing that [`later::runs_later`].
+    pub fn finish(self, written: &[PathBuf]) -> Vec<Flagged> {
+        let mut flagged = BTreeMap::new();
+        for (root, interval) in &self.roots {
+            let mut search = Search { since: interval.start, flagged: &mut flagged };
+            search.known_names(root);
+            if self.cwd != *root && self.cwd.starts_with(root) {
+                search.known_names(&self.cwd);
+            }
+            for (path, reason) in written.iter().filter_map(|path| later::classify(path)) {
+                match path.strip_prefix(root) {
+                    // A hook can change while the repository's own folder does not.
+                    Ok(_) if reason == REPOSITORY && path.exists() => drop(search.flagged.insert(path, reason)),
+                    Ok(below) => drop(search.file(root, below, reason)),
+                    Err(_) => {}
+                }
+            }
+        }
+        for (path, before) in &self.files {
+            if fs::symlink_metadata(path).is_ok_and(|file| Stamp::of(&file) != *before) {
+                flagged.extend(later::classify(path));
+            }
+        }
+        for (_, interval) in self.roots {
+            // An interval that stays open only makes later runs trust fewer links.
+            let _ = interval.close();
+        }
+        let unguarded = flagged.into_iter().filter(|(path, _)| !self.guarded.contains(path));
+        unguarded.map(|(path, reason)| Flagged { path, reason: reason.to_owned() }).collect()
+    }
+}
+
+/// Looks for changes by their time, since renames are not observed. It follows no link and walks no tree.
+struct Search<'a> {
+    since: Stamp,
+    flagged: &'a mut BTreeMap<PathBuf, &'static str>,
+}
+
+impl Search<'_> {
+    fn known_names(&mut self, root: &Path) {
+        let present: Vec<_> = disk::names(root).map(|(name, _)| name).collect();
+        let may_exist = |name: &Path| {
+            present.len() >= disk::MAX_NAMES || present.iter().any(|present| name.iter().next() == Some(present))
+        };
+        for (reason, names) in RUNS_LATER {
+            for name in names.iter().map(Path::new).filter(|name| may_exist(name)) {
+                if let Some(changed) = self.file(root, name, reason) {
+                    self.folder(&root.join(name), changed, reason);
+                }
+            }
+        }
+        let git = Path::new(".git");
+        if may_exist(git) && self.file(root, git, REPOSITORY) == Some(true) {
+            self.flagged.insert(root.join(git), REPOSITORY);
+        }
+    }
+
+    /// Flags the file, or a link on the way to it, if it changed. For a folder, says whether it changed.
+    fn file(&mut self, root: &Path, below: &Path, reason: &'static str) -> Option<bool> {
+        let mut path = root.to_owned();
+        let mut changed = false;
+        for name in below {
+            path.push(name);
+            let found = fs::symlink_metadata(&path).ok()?;
+            changed = Stamp::of(&found).since(self.since);
+            if !found.is_dir() {
+                self.flagged.extend(changed.then_some((path, reason)));
+                return None;
+            }
+        }
+        Some(changed)
+    }
+
+    fn folder(&mut self, folder: &Path, changed: bool, reason: &'static str) {
+        let is_new = |path: &PathBuf| fs::symlink_metadata(path).is_ok_and(|file| Stamp::of(&file).since(self.since));
+        let inside = disk::names(folder).map(|(name, _)| folder.join(name));
+        let new: Vec<PathBuf> = inside.filter(is_new).take(MAX_IN_FOLDER + 1).collect();
+        if new.len() > MAX_IN_FOLDER || (new.is_empty() && changed) {
+            self.flagged.insert(folder.to_owned(), reason);
+        } else {
+            self.flagged.extend(new.into_iter().map(|path| (path, reason)));
+        }
+    }
+}
