@@ -15,5 +15,5 @@ pub use reader::{Break, Chain, Entry, Line, Reader};
 pub use run::{Overview, Run, State};
 pub use seal::Supervisor;
 pub use store::Store;
-pub use text::{MAX_TEXT, path_text};
+pub use text::{MAX_TEXT, path_text, printable_json};
 pub use writer::Writer;

@@ -67,21 +67,30 @@ pub(crate) fn first_link() -> String {
     hex(&[0; 32])
 }
 
-/// Compact JSON that is safe to print. JSON escapes only C0 controls, but a terminal also obeys
-/// C1 and bidi controls, and some tools end a line at U+2028.
-pub(crate) struct TerminalSafe;
-
-impl serde_json::ser::Formatter for TerminalSafe {
-    fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
-        // Without an early exit the compiler can test many bytes at once.
-        if text.bytes().fold(true, |plain, byte| plain & (byte < 0x7f)) {
-            return out.write_all(text.as_bytes());
-        }
-        text.chars().try_for_each(|c| match u32::from(c) {
+/// The same JSON, safe to print. JSON escapes only C0 controls, but a terminal also obeys C1 and bidi
+/// controls, and some tools end a line at U+2028.
+pub fn printable_json(json: &str) -> Cow<'_, str> {
+    // Without an early exit the compiler can test many bytes at once.
+    if json.bytes().fold(true, |plain, byte| plain & (byte < 0x7f)) {
+        return json.into();
+    }
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        match u32::from(c) {
             code @ (0x7f..=0x9f | 0x61c | 0x200e | 0x200f | 0x2028..=0x202e | 0x2066..=0x2069) => {
-                write!(out, "\\u{code:04x}")
+                safe += &format!("\\u{code:04x}");
             }
-            _ => out.write_all(c.encode_utf8(&mut [0; 4]).as_bytes()),
-        })
+            _ => safe.push(c),
+        }
+    }
+    safe.into()
+}
+
+/// Writes compact JSON as `printable_json` would leave it.
+pub(crate) struct Printable;
+
+impl serde_json::ser::Formatter for Printable {
+    fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
+        out.write_all(printable_json(text).as_bytes())
     }
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::seal::Seal;
 use crate::store::{RECORD, SEAL, create_private};
-use crate::text::{TerminalSafe, first_link, link};
+use crate::text::{Printable, first_link, link};
 use crate::{Event, FORMAT, Fault, Verdict};
 
 /// How many bytes of harmless reads may wait for the next write.
@@ -109,7 +109,7 @@ impl Writer {
         }
         let (seq, start) = (self.seq + 1, self.waiting.len());
         Stamped { v: FORMAT, seq, time: &self.clock.1, run: &self.id, event, prev: &self.prev }
-            .serialize(&mut serde_json::Serializer::with_formatter(&mut self.waiting, TerminalSafe))
+            .serialize(&mut serde_json::Serializer::with_formatter(&mut self.waiting, Printable))
             .map_err(|cause| self.fault(&cause.into()))?;
         let (_, line) = self.waiting.split_at(start);
         let bytes = self.bytes + line.len() as u64 + 1;
