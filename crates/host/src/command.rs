@@ -80,7 +80,11 @@ pub(crate) fn find(
 }
 
 /// As a shell does, the search goes on past a match that cannot run, and reports it if no other can.
-fn first_runnable(layout: &Layout, name: &Path, search: &[PathBuf]) -> Result<(PathBuf, Resolved), CommandError> {
+fn first_runnable(
+    layout: &Layout,
+    name: &Path,
+    search: &[PathBuf],
+) -> Result<(PathBuf, Resolved), CommandError> {
     let mut first_fault = None;
     for (path, found) in candidates(layout.disk, name, search, &layout.caller.cwd) {
         match fault(layout, &path, &found) {
@@ -96,7 +100,8 @@ fn first_runnable(layout: &Layout, name: &Path, search: &[PathBuf]) -> Result<(P
         true => ("command not found", "install it, add its folder to PATH, or give its full path"),
         false => ("no such file", "check the path; a relative one starts from where you stand"),
     };
-    let missing = || CommandError::NotFound { command: name.to_owned(), cause: cause.into(), fix: fix.into() };
+    let missing =
+        || CommandError::NotFound { command: name.to_owned(), cause: cause.into(), fix: fix.into() };
     Err(first_fault.unwrap_or_else(missing))
 }
 
@@ -125,7 +130,13 @@ fn fault(layout: &Layout, path: &Path, found: &Resolved) -> Option<CommandError>
     Some(CommandError::NotExecutable { command, cause: cause.into(), fix })
 }
 
-fn show(layout: &mut Layout, toolchains: &mut Toolchains, program: &Resolved, search: &[PathBuf], depth: usize) {
+fn show(
+    layout: &mut Layout,
+    toolchains: &mut Toolchains,
+    program: &Resolved,
+    search: &[PathBuf],
+    depth: usize,
+) {
     let origin = built_in("the command");
     if layout.disk.check(program).is_ok() {
         layout.add_trail(program, &origin);

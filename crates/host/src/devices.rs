@@ -38,7 +38,8 @@ pub(crate) fn add(layout: &mut Layout, capabilities: &Capabilities, env: &mut En
 fn add_gpu(layout: &mut Layout, origin: &Origin) -> Result<(), Error> {
     let dev = Path::new("/dev");
     let is_gpu = |name: &str| name.starts_with("nvidia") || matches!(name, "dri" | "kfd" | "dxg");
-    let nodes = disk::names(dev).filter(|(name, kind)| !kind.is_symlink() && name.to_str().is_some_and(is_gpu));
+    let nodes =
+        disk::names(dev).filter(|(name, kind)| !kind.is_symlink() && name.to_str().is_some_and(is_gpu));
     let nodes: Vec<PathBuf> = nodes.map(|(name, _)| dev.join(name)).collect();
     if nodes.is_empty() {
         let cause = "this machine has no GPU device (nvidia*, dri, kfd or dxg)";
@@ -76,7 +77,9 @@ fn add_socket(layout: &mut Layout, grant: &Grant<PathBuf>, env: &mut Env) -> Res
     let found = layout.disk.resolve_trusted(&grant.value)?;
     let refuse = |cause: &str, fix| Err(Error::path(&grant.value, cause, fix));
     match (&found.kind, layout.hider(&found.path)) {
-        (Kind::Missing, _) => return refuse("there is no such socket", "start its server, or remove the grant"),
+        (Kind::Missing, _) => {
+            return refuse("there is no such socket", "start its server, or remove the grant");
+        }
         (Kind::Socket, None) if is_kernels(&found.path) => {
             return refuse("the box has a /dev and a /proc of its own", "have the server listen elsewhere");
         }
@@ -85,7 +88,12 @@ fn add_socket(layout: &mut Layout, grant: &Grant<PathBuf>, env: &mut Env) -> Res
             let cause = format!("{} is hidden ({})", shown(&hidden.value), hidden.origin);
             return refuse(&cause, "remove the grant, or hide less");
         }
-        _ => return refuse("this is not a socket", "name the socket itself; grant files in fs_read or fs_write"),
+        _ => {
+            return refuse(
+                "this is not a socket",
+                "name the socket itself; grant files in fs_read or fs_write",
+            );
+        }
     }
     layout.add_trail(&found, &grant.origin);
     layout.set(&found.path, Place::Socket, &grant.origin);

@@ -141,7 +141,9 @@ impl Disk {
 
     /// Resolves a path that nobody asked for by name, and so is skipped when it is missing or in doubt.
     pub fn find(&self, path: &Path) -> Option<Resolved> {
-        path.is_absolute().then(|| self.resolve_trusted(path).ok())?.filter(|found| found.kind != Kind::Missing)
+        path.is_absolute()
+            .then(|| self.resolve_trusted(path).ok())?
+            .filter(|found| found.kind != Kind::Missing)
     }
 
     /// The end of the whole path counts, not the link's own target, which could be a link of the user's.
@@ -167,8 +169,9 @@ impl Disk {
             return false;
         }
         let mut histories = self.histories.borrow_mut();
-        let history =
-            histories.entry(folder.as_os_str().to_owned()).or_insert_with(|| History::read(&self.state, folder));
+        let history = histories
+            .entry(folder.as_os_str().to_owned())
+            .or_insert_with(|| History::read(&self.state, folder));
         self.look(path).map_or(true, |(_, changed)| history.covers(changed))
     }
 }

@@ -94,11 +94,15 @@ pub(crate) fn search_path(env: &Env, caller: &Caller) -> Vec<PathBuf> {
 /// Some terminals keep their description outside the system's folders. Only that one file is shown.
 pub(crate) fn show_terminal(layout: &mut Layout) {
     let caller = layout.caller;
-    let Some(term) = caller.var("TERM").and_then(OsStr::to_str).filter(|term| !term.contains('/')) else { return };
+    let Some(term) = caller.var("TERM").and_then(OsStr::to_str).filter(|term| !term.contains('/')) else {
+        return;
+    };
     let Some(initial) = term.get(..1).filter(|initial| *initial != ".") else { return };
-    let listed = ["TERMINFO", "TERMINFO_DIRS"].into_iter().filter_map(|name| caller.var(name)).flat_map(folders);
+    let listed =
+        ["TERMINFO", "TERMINFO_DIRS"].into_iter().filter_map(|name| caller.var(name)).flat_map(folders);
     for folder in listed.chain([caller.home.join(".terminfo")]) {
-        let found = layout.disk.find(&folder).and_then(|_| layout.disk.find(&folder.join(initial).join(term)));
+        let found =
+            layout.disk.find(&folder).and_then(|_| layout.disk.find(&folder.join(initial).join(term)));
         if let Some(file) = found.filter(|found| matches!(found.kind, Kind::File { .. })) {
             layout.show(&file, Place::Read, &built_in("terminal description"));
         }

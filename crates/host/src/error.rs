@@ -22,6 +22,8 @@ pub enum Error {
     #[error("{key} ({origin}): {source}")]
     Grant { key: &'static str, origin: Origin, source: Box<Error> },
     #[error(transparent)]
+    Git(#[from] crate::git::Fault),
+    #[error(transparent)]
     Policy(Box<stockade_policy::Error>),
 }
 

@@ -27,7 +27,8 @@ pub(crate) fn add(layout: &mut Layout, capabilities: &Capabilities) -> Result<()
         [("fs_write", &capabilities.fs_write, Place::Write), ("fs_read", &capabilities.fs_read, Place::Read)]
     {
         for grant in grants {
-            add_grant(layout, key, grant, &place, &own).map_err(|error| error.in_grant(key, &grant.origin))?;
+            add_grant(layout, key, grant, &place, &own)
+                .map_err(|error| error.in_grant(key, &grant.origin))?;
         }
     }
     for Resolved { path, .. } in &own {
@@ -35,7 +36,9 @@ pub(crate) fn add(layout: &mut Layout, capabilities: &Capabilities) -> Result<()
         if layout.purpose == Purpose::Run && layout.shows(path) && !layout.disk.has(path) {
             let made = layout.disk.make_folder(path, 0o700);
             if layout.is_writable(path) {
-                made.map_err(|cause| Error::path(path, cause, "make this folder, or grant less than its parent"))?;
+                made.map_err(|cause| {
+                    Error::path(path, cause, "make this folder, or grant less than its parent")
+                })?;
             }
         }
     }
@@ -88,13 +91,16 @@ fn add_grant(
     let path = &resolved.path;
     refuse_unfit(written, &resolved, place, own)?;
     if let Some(hidden) = layout.hider(path) {
-        let warning = format!("{key} ({origin}): {} stays hidden, by fs_hide ({})", shown(written), hidden.origin);
+        let warning =
+            format!("{key} ({origin}): {} stays hidden, by fs_hide ({})", shown(written), hidden.origin);
         layout.warnings.push(warning);
         return Ok(());
     }
     if resolved.kind == Kind::Missing && !layout.view.entries.contains_key(path) {
         if *place == Place::Read {
-            layout.warnings.push(format!("{key} ({origin}): {} does not exist, and is skipped", shown(written)));
+            layout
+                .warnings
+                .push(format!("{key} ({origin}): {} does not exist, and is skipped", shown(written)));
             return Ok(());
         }
         if layout.purpose == Purpose::Run {
@@ -121,7 +127,8 @@ fn add_grant(
 
 fn refuse_unfit(written: &Path, resolved: &Resolved, place: &Place, own: &[Resolved]) -> Result<(), Error> {
     let path = &resolved.path;
-    let through = |folder| resolved.trail().chain([path]).any(|step| step.starts_with(folder) && is_kernels(step));
+    let through =
+        |folder| resolved.trail().chain([path]).any(|step| step.starts_with(folder) && is_kernels(step));
     let (cause, fix) = if through("/dev") {
         (
             "the box has a /dev of its own, with null, zero, random and its terminal",
@@ -132,11 +139,16 @@ fn refuse_unfit(written: &Path, resolved: &Resolved, place: &Place, own: &[Resol
     } else if path.starts_with("/sys") && *place == Place::Write {
         ("no box may write the kernel's settings", "grant it in fs_read instead")
     } else if own.iter().any(|folder| path.starts_with(&folder.path)) {
-        ("no box may see stockade's own records and settings", "copy what the program needs to another folder")
+        (
+            "no box may see stockade's own records and settings",
+            "copy what the program needs to another folder",
+        )
     } else {
         match resolved.kind {
             Kind::Socket => ("this is a socket", "list it in sockets instead"),
-            Kind::CharacterDevice(_) | Kind::BlockDevice => ("this is a device", "list it in devices instead"),
+            Kind::CharacterDevice(_) | Kind::BlockDevice => {
+                ("this is a device", "list it in devices instead")
+            }
             _ => return Ok(()),
         }
     };
@@ -144,7 +156,7 @@ fn refuse_unfit(written: &Path, resolved: &Resolved, place: &Place, own: &[Resol
 }
 
 fn insert(layout: &mut Layout, path: &Path, place: &Place, origin: &Origin) {
-    if layout.view.entries.get(path).is_some_and(|entry| entry.place != Place::Sealed) {
+    if layout.view.entries.contains_key(path) {
         return;
     }
     let is_system = path.starts_with("/sys") || SYSTEM_FOLDERS.iter().any(|folder| path == Path::new(folder));

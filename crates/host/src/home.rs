@@ -7,7 +7,7 @@ use stockade_policy::{Agent, Home, Place, Policy};
 
 use crate::disk::{Kind, Resolved};
 use crate::error::shown;
-use crate::layout::{Layout, built_in, has_below, is_kernels};
+use crate::layout::{Layout, built_in, is_kernels};
 use crate::ledger::digest;
 use crate::{Error, Purpose};
 
@@ -54,7 +54,11 @@ pub(crate) fn add(layout: &mut Layout, policy: &Policy) -> Result<PathBuf, Error
         layout.set(home, place, &origin);
     } else if policy.agent.home == Home::Persistent {
         let cause = "a grant shows your real home, so the box cannot have a persistent one";
-        return Err(Error::path(home, cause, "grant only folders inside it, or remove home = \"persistent\""));
+        return Err(Error::path(
+            home,
+            cause,
+            "grant only folders inside it, or remove home = \"persistent\"",
+        ));
     }
     Ok(written)
 }
@@ -75,7 +79,8 @@ fn is_fit(found: &Resolved) -> bool {
 fn free_path(layout: &Layout, wanted: &str, stem: &str) -> PathBuf {
     let mut path = PathBuf::from(wanted);
     let mut number = 0;
-    while layout.place(&path).is_some() || has_below(&layout.view, &path) || layout.hider(&path).is_some() {
+    while layout.place(&path).is_some() || layout.view.leads_to_entry(&path) || layout.hider(&path).is_some()
+    {
         number += 1;
         path = format!("{stem}-{number}").into();
     }
@@ -89,8 +94,9 @@ fn kept_home(layout: &Layout, agent: &Agent) -> Result<PathBuf, Error> {
     let homes = disk.resolve_trusted(&caller.cwd.join(caller.state_dir()).join("homes/v1"))?;
     let folder = homes.path.join(kept_name(agent.name.as_deref(), &workspace));
     if layout.purpose == Purpose::Run && !disk.has(&folder) {
-        disk.make_folder(&folder, 0o700)
-            .map_err(|cause| Error::path(&folder, cause, "set XDG_STATE_HOME to a folder that you can write"))?;
+        disk.make_folder(&folder, 0o700).map_err(|cause| {
+            Error::path(&folder, cause, "set XDG_STATE_HOME to a folder that you can write")
+        })?;
     }
     Ok(folder)
 }
@@ -125,15 +131,17 @@ pub(crate) fn can_hold(layout: &Layout, file: &Path) -> bool {
     let is_own = |(root, entry): (&Path, &stockade_policy::Entry)| {
         root == view.home && matches!(entry.place, Place::Scratch | Place::Kept(_))
     };
-    view.covering(&path).is_some_and(is_own) && !has_below(view, &path)
+    view.covering(&path).is_some_and(is_own) && !view.leads_to_entry(&path)
 }
 
 /// `files` must never be written through a grant, onto the host.
 pub(crate) fn check_files(layout: &Layout, agent: &Agent) -> Result<(), Error> {
     let Some(file) = agent.files.keys().find(|file| !can_hold(layout, file)) else { return Ok(()) };
     let path = layout.view.home.join(file);
-    let cause = match layout.view.covering(&path).filter(|_| !has_below(&layout.view, &path)) {
-        Some((root, entry)) => format!("it lies in {} ({}), not in the box's own home", shown(root), entry.origin),
+    let cause = match layout.view.covering(&path).filter(|_| !layout.view.leads_to_entry(&path)) {
+        Some((root, entry)) => {
+            format!("it lies in {} ({}), not in the box's own home", shown(root), entry.origin)
+        }
         None => "that folder holds a grant or a toolchain".to_owned(),
     };
     let cause = format!("[agent] files cannot write this, because {cause}");

@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 
 /// Paths, in any folder, by what runs them. A folder stands for all that it holds.
 pub(crate) const RUNS_LATER: &[(&str, &[&str])] = &[
-    ("direnv or mise runs it when you enter the folder", &[".envrc", ".mise.toml", "mise.local.toml", "mise.toml"]),
+    (
+        "direnv or mise runs it when you enter the folder",
+        &[".envrc", ".mise.toml", "mise.local.toml", "mise.toml"],
+    ),
     (
         "an editor may run what it names",
         &[
@@ -63,7 +66,8 @@ pub fn runs_later(path: &Path) -> bool {
 /// The file that a write to `path` may end up in, and what runs it.
 pub(crate) fn classify(path: &Path) -> Option<(PathBuf, &'static str)> {
     let bytes = path.as_os_str().as_bytes();
-    let up_to = |rest: &[u8]| bytes.get(..bytes.len() - rest.len()).map(|start| OsStr::from_bytes(start).into());
+    let up_to =
+        |rest: &[u8]| bytes.get(..bytes.len() - rest.len()).map(|start| OsStr::from_bytes(start).into());
     let mut rest = bytes;
     while let Some(slash) = rest.iter().position(|&byte| byte == b'/') {
         rest = rest.get(slash + 1..)?;

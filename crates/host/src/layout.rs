@@ -1,7 +1,6 @@
 //! A view under construction: what may be added to it, and the passes that finish it.
 
 use std::borrow::Cow;
-use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -24,6 +23,8 @@ pub(crate) struct Layout<'a> {
     /// Links and folders that must stay put, or the next run would protect another file.
     pub anchors: Vec<PathBuf>,
     pub warnings: Vec<String>,
+    /// Folders that a path as written enters and leaves again.
+    detours: Vec<Grant<PathBuf>>,
 }
 
 pub(crate) fn built_in(what: impl Into<Cow<'static, str>>) -> Origin {
@@ -40,14 +41,8 @@ pub(crate) fn is_kernels(path: &Path) -> bool {
     path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
 }
 
-/// Whether any entry lies strictly below `path`.
-pub(crate) fn has_below(view: &View, path: &Path) -> bool {
-    let mut after = view.entries.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
-    after.next().is_some_and(|(next, _)| next.starts_with(path))
-}
-
 /// The nearest entry strictly above `path`.
-pub(crate) fn enclosing<'v>(view: &'v View, path: &Path) -> Option<(&'v Path, &'v Entry)> {
+fn enclosing<'v>(view: &'v View, path: &Path) -> Option<(&'v Path, &'v Entry)> {
     view.covering(path.parent()?)
 }
 
@@ -63,6 +58,7 @@ impl<'a> Layout<'a> {
             hidden: Vec::new(),
             anchors: Vec::new(),
             warnings: Vec::new(),
+            detours: Vec::new(),
         }
     }
 
@@ -106,11 +102,9 @@ impl<'a> Layout<'a> {
                 self.make(link, Place::Link(target.clone()), origin);
             }
         }
-        for folder in &resolved.detours {
-            if self.place(folder).is_none() {
-                self.set(folder, Place::Sealed, origin);
-            }
-        }
+        let detours =
+            resolved.detours.iter().map(|folder| Grant { value: folder.clone(), origin: origin.clone() });
+        self.detours.extend(detours);
     }
 
     /// Shows a file or folder of the host's that nobody granted by name. Grants and hidden paths win.
@@ -135,12 +129,12 @@ impl<'a> Layout<'a> {
     }
 
     /// A missing path gets no mask, which would need a mount point in the user's tree.
-    fn mask(&mut self) {
+    pub fn mask(&mut self) {
         for Grant { value: path, origin } in self.hidden.clone() {
             self.view.entries.retain(|below, entry| !(below.starts_with(&path) && is_hosts(&entry.place)));
             if self.place(&path).is_some_and(is_hosts) && self.disk.has(&path) {
                 // The box's home, say, may lie below a hidden folder.
-                let place = if has_below(&self.view, &path) { Place::Sealed } else { Place::Hidden };
+                let place = if self.view.leads_to_entry(&path) { Place::Sealed } else { Place::Hidden };
                 self.set(path, place, &origin);
             }
         }
@@ -149,8 +143,19 @@ impl<'a> Layout<'a> {
     /// A write beside a grant must fail, not vanish into scratch space. Tools expect to write the
     /// dot-folders of their home, though.
     fn seal(&mut self) {
-        for grant in self.granted.clone() {
-            let Some((root, Entry { place: Place::Scratch | Place::Kept(_), .. })) = enclosing(&self.view, &grant)
+        for Grant { value: folder, origin } in std::mem::take(&mut self.detours) {
+            let is_ours =
+                matches!(self.place(&folder), None | Some(Place::Scratch | Place::Kept(_) | Place::Sealed));
+            if is_ours && !self.view.leads_to_entry(&folder) {
+                self.make(folder, Place::Sealed, &origin);
+            }
+        }
+        // A linked worktree's git folder is writable too, though no line grants it.
+        let writable = self.view.entries.iter().filter(|(_, entry)| entry.place == Place::Write);
+        let grants: Vec<PathBuf> = writable.map(|(path, _)| path).chain(&self.granted).cloned().collect();
+        for grant in grants {
+            let Some((root, Entry { place: Place::Scratch | Place::Kept(_), .. })) =
+                enclosing(&self.view, &grant)
             else {
                 continue;
             };
@@ -170,10 +175,11 @@ impl<'a> Layout<'a> {
             let needless = match (&entry.place, outer) {
                 (Place::Link(_) | Place::File(_), _) if holds_entries => true,
                 (Place::Link(_), Some(outer)) => is_hosts(outer),
-                (Place::Sealed, Some(outer)) if is_hosts(outer) => self.hider(&path).is_none(),
                 (Place::File(_), Some(outer)) => is_hosts(outer) && !self.disk.has(&path),
                 // A mount point of its own would also make renames into it fail with EXDEV.
-                (Place::Write | Place::Read | Place::System | Place::Hidden, Some(outer)) => entry.place == *outer,
+                (Place::Write | Place::Read | Place::System | Place::Hidden, Some(outer)) => {
+                    entry.place == *outer
+                }
                 _ => false,
             };
             if !needless {

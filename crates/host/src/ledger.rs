@@ -139,6 +139,7 @@ fn file_of(state: &Path, folder: &Path) -> PathBuf {
 
 /// The first 128 bits of SHA-256, in hex. Stored names depend on it.
 pub(crate) fn digest(bytes: &[u8]) -> String {
-    let number = Sha256::digest(bytes).iter().take(16).fold(0, |number, &byte| number << 8 | u128::from(byte));
+    let number =
+        Sha256::digest(bytes).iter().take(16).fold(0, |number, &byte| number << 8 | u128::from(byte));
     format!("{number:032x}")
 }

@@ -9,7 +9,7 @@ use crate::command::{EXECUTABLE, candidates, is_bare};
 use crate::devices::STANDARD;
 use crate::disk::Disk;
 use crate::env;
-use crate::layout::{has_below, is_hosts};
+use crate::layout::is_hosts;
 
 /// The subject with its path as the box would resolve it, and where the thing that it needs exists.
 pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Found) {
@@ -37,8 +37,10 @@ pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Fou
             let base = env::base(caller, &view.home, "");
             let search = env::search_path(&env::with_agents(&base, &rules.policy.agent), caller);
             let disk = Disk::new(caller);
-            let programs = candidates(&disk, &name, &search, &caller.cwd).filter(|(_, file)| file.kind == EXECUTABLE);
-            let best = programs.map(|(path, _)| existing(&path)).min_by_key(|(_, found)| *found != Found::InBox);
+            let programs =
+                candidates(&disk, &name, &search, &caller.cwd).filter(|(_, file)| file.kind == EXECUTABLE);
+            let best =
+                programs.map(|(path, _)| existing(&path)).min_by_key(|(_, found)| *found != Found::InBox);
             let (path, found) = best.unwrap_or((name, Found::Nowhere));
             (Subject::Exec(path), found)
         }
@@ -70,9 +72,11 @@ fn resolve(view: &View, path: &Path) -> PathBuf {
 
 fn found(view: &View, path: &Path) -> Found {
     let in_box = match view.covering(path) {
-        _ if view.entries.contains_key(path) || has_below(view, path) => true,
+        _ if view.entries.contains_key(path) || view.leads_to_entry(path) => true,
         Some((_, entry)) if entry.place == Place::Proc => path.exists(),
-        Some((dev, entry)) if entry.place == Place::Dev => STANDARD.iter().any(|name| path.starts_with(dev.join(name))),
+        Some((dev, entry)) if entry.place == Place::Dev => {
+            STANDARD.iter().any(|name| path.starts_with(dev.join(name)))
+        }
         _ => backing(view, path).is_some_and(|file| file.exists()),
     };
     match in_box {

@@ -14,13 +14,16 @@ use crate::layout::{Layout, built_in};
 use crate::toolchains::{Toolchains, versions};
 
 mod helpers;
-use helpers::{Need, SHIM_NEEDS, needs_of};
+use helpers::{Need, SHIM_NEEDS, VERSION_SEARCH_NEEDS, needs_of};
 
 /// The most programs whose needs are looked up. Scripts in the workspace can name each other without end.
 const MAX_PROGRAMS: usize = 4096;
 
 /// The most of rustup's toolchains that are listed for cargo.
 const MAX_TOOLCHAINS: usize = 64;
+
+/// The most that is read of a file that names a version.
+const MAX_VERSION_FILE: usize = 256;
 
 pub(crate) struct Context<'a> {
     pub toolchains: &'a Toolchains,
@@ -54,7 +57,8 @@ pub(crate) fn list(
     exec: &[Grant<PathBuf>],
     command: Option<(&Path, &Path)>,
 ) -> Result<Vec<Grant<PathBuf>>, Error> {
-    let mut list = List { layout, context, listed: Vec::new(), waiting: VecDeque::new(), queued: HashSet::new() };
+    let mut list =
+        List { layout, context, listed: Vec::new(), waiting: VecDeque::new(), queued: HashSet::new() };
     for grant in exec {
         list.add_grant(grant).map_err(|error| error.in_grant("exec", &grant.origin))?;
     }
@@ -107,7 +111,7 @@ impl List<'_, '_> {
         let layout = &self.layout;
         let is_shown = layout.shows(&found.path);
         let is_private = matches!(layout.place(&found.path), Some(Place::Scratch | Place::Kept(_)));
-        let holds_entries = crate::layout::has_below(&layout.view, &found.path);
+        let holds_entries = layout.view.leads_to_entry(&found.path);
         match found.kind {
             Kind::File { .. } if is_shown => self.add_program(path, &found.path, origin, leader),
             Kind::Folder if is_shown || is_private || holds_entries => self.push(&found.path, origin),
@@ -148,7 +152,8 @@ impl List<'_, '_> {
             self.layout.disk.find(&root.join("shims").join(name)).is_some_and(|shim| shim.path == *file)
         };
         if let Some(root) = managers.iter().find(is_shim) {
-            for need in SHIM_NEEDS.iter().filter(|_| !interpreters(file).is_empty()) {
+            let search = if self.has_partial_version(root) { VERSION_SEARCH_NEEDS } else { &[] };
+            for need in SHIM_NEEDS.iter().chain(search).filter(|_| !interpreters(file).is_empty()) {
                 self.add_need(need, root, &origin, leader);
             }
             for version in versions(root) {
@@ -157,9 +162,25 @@ impl List<'_, '_> {
         }
     }
 
+    /// Whether the version that pyenv is told to use is not the full name of one that it has.
+    fn has_partial_version(&self, root: &Path) -> bool {
+        let files = self.context.cwd.ancestors().map(|folder| folder.join(".python-version"));
+        let mut files = files.chain([root.join("version")]).filter(|file| self.layout.shows(file));
+        let text = match self.layout.caller.var("PYENV_VERSION") {
+            Some(versions) => versions.to_string_lossy().replace(':', " "),
+            None => {
+                let bytes = files.find_map(|file| disk::head(&file, MAX_VERSION_FILE)).unwrap_or_default();
+                String::from_utf8_lossy(&bytes).into_owned()
+            }
+        };
+        let is_known =
+            |name: &str| name == "system" || self.layout.disk.has(&root.join("versions").join(name));
+        self.layout.disk.has(&root.join("pyenv.d")) && !text.split_whitespace().all(is_known)
+    }
+
     fn add_need(&mut self, need: &Need, prefix: &Path, origin: &Origin, leader: &str) {
         match *need {
-            Need::Program(name) => drop(self.add_named(Path::new(name), origin, leader)),
+            Need::Program(name) => _ = self.add_named(Path::new(name), origin, leader),
             Need::Installed(part) => self.add_path(&prefix.join(part), origin, leader),
             Need::InEach(folder, part) => {
                 let folder = prefix.join(folder);
@@ -171,7 +192,9 @@ impl List<'_, '_> {
                 let path = self.context.cwd.join(folder);
                 let found = self.layout.disk.resolve_trusted(&path).ok();
                 // A link that came with the workspace must not list `/usr/bin`.
-                if let Some(found) = found.filter(|found| found.links.is_empty() || self.layout.is_writable(&found.path)) {
+                if let Some(found) =
+                    found.filter(|found| found.links.is_empty() || self.layout.is_writable(&found.path))
+                {
                     self.add_found(&path, &found, origin, leader);
                 }
             }

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use stockade_policy::{Caller, Policy, Rules};
 
 use crate::disk::Disk;
+use crate::git::{self, Repository};
 use crate::layout::Layout;
 use crate::toolchains::Toolchains;
-use crate::{CommandError, Error, command, devices, env, grants, home, programs, system};
+use crate::{CommandError, Error, command, devices, env, grants, home, programs, repositories, system};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -30,18 +31,25 @@ pub struct Survey {
     pub env: BTreeMap<OsString, OsString>,
     /// Files to write into the box's home if they are missing, by their path below it.
     pub home_files: Vec<(PathBuf, Vec<u8>)>,
+    pub(crate) repositories: Vec<Repository>,
+    pub(crate) named: Vec<PathBuf>,
     pub(crate) state: PathBuf,
 }
 
 /// `uid` and `gid` are the program's, inside the box. This runs no program.
-pub fn survey(policy: Policy, caller: &Caller, uid: u32, gid: u32, purpose: Purpose) -> Result<Survey, Error> {
+pub fn survey(
+    policy: Policy,
+    caller: &Caller,
+    uid: u32,
+    gid: u32,
+    purpose: Purpose,
+) -> Result<Survey, Error> {
     let disk = Disk::new(caller);
     let mut layout = Layout::new(caller, &disk, purpose);
     let capabilities = &policy.capabilities;
 
     // What the user asked for comes first. The later steps add only where that leaves room.
     grants::add(&mut layout, capabilities)?;
-    grants::guard_sources(&mut layout, &policy.sources);
     let home = home::add(&mut layout, &policy)?;
     let user = system::user_name(caller);
     let mut env = env::base(caller, &home, user);
@@ -62,6 +70,10 @@ pub fn survey(policy: Policy, caller: &Caller, uid: u32, gid: u32, purpose: Purp
         None => Err(CommandError::Missing),
     };
     let cwd = home::start_folder(&mut layout);
+    layout.mask();
+    let repositories = repositories::add(&mut layout, &cwd)?;
+    repositories::add_identity(&mut layout, &cwd);
+    grants::guard_sources(&mut layout, &policy.sources);
     let context = programs::Context { toolchains: &toolchains, search: &search, cwd: &cwd };
     let file = command.as_ref().ok().map(|(path, file)| (path.as_path(), file.as_path()));
     let listed = capabilities.exec.as_ref().map(|exec| programs::list(&mut layout, &context, exec, file));
@@ -69,13 +81,17 @@ pub fn survey(policy: Policy, caller: &Caller, uid: u32, gid: u32, purpose: Purp
 
     layout.finish();
     home::check_files(&layout, &policy.agent)?;
-    let home_files = Vec::new();
+    let config = Path::new(".gitconfig");
+    let is_wanted = home::can_hold(&layout, config) && !policy.agent.files.contains_key(config);
+    let home_files = is_wanted.then(|| (config.to_owned(), git::HOME_CONFIG.to_vec())).into_iter().collect();
     Ok(Survey {
         cwd,
         warnings: layout.warnings,
         program: command.map(|(path, _)| path),
         env,
         home_files,
+        repositories,
+        named: layout.named,
         state: caller.state_dir(),
         rules: Rules { policy, view: layout.view, programs },
     })

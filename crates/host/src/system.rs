@@ -45,7 +45,10 @@ const ETC_PREFIXES: &[&str] = &["java-", "ld-musl-", "python3."];
 const ETC_PARTS: &[(&str, &[&str])] = &[
     ("ca-certificates", &["extracted", "trust-source"]),
     ("maven", &["m2.conf", "logging"]),
-    ("pki", &["ca-trust", "java", "tls/cert.pem", "tls/certs/ca-bundle.crt", "tls/openssl.cnf", "tls/openssl.d"]),
+    (
+        "pki",
+        &["ca-trust", "java", "tls/cert.pem", "tls/certs/ca-bundle.crt", "tls/openssl.cnf", "tls/openssl.d"],
+    ),
     ("ssl", &["ca-bundle.pem", "cert.pem", "certs", "openssl.cnf"]),
 ];
 
@@ -103,7 +106,8 @@ fn add_own_etc(layout: &mut Layout, user: &str, uid: u32, gid: u32) {
     let home = layout.view.home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/");
     let shell = if layout.disk.has(Path::new("/bin/bash")) { "/bin/bash" } else { "/bin/sh" };
     // Files of users who are not mapped into the box show as 65534.
-    let passwd = format!("{user}:x:{uid}:{gid}::{home}:{shell}\nnobody:x:65534:65534::/nonexistent:/bin/false\n");
+    let passwd =
+        format!("{user}:x:{uid}:{gid}::{home}:{shell}\nnobody:x:65534:65534::/nonexistent:/bin/false\n");
     let group = format!("{user}:x:{gid}:\nnogroup:x:65534:\n");
     for (path, text) in [
         ("/etc/passwd", passwd.as_str()),
@@ -120,7 +124,7 @@ fn add_own_etc(layout: &mut Layout, user: &str, uid: u32, gid: u32) {
         let why = "the box keeps its own /etc/resolv.conf, since it cannot reach the host's name servers";
         layout.warnings.push(format!("{}: {why}", grant.origin));
     }
-    layout.set(resolver, Place::File(b"nameserver 198.18.0.1\n".into()), &origin);
+    layout.set(resolver, Place::File(b"nameserver 198.18.0.1\nsearch .\n".into()), &origin);
     layout.make("/etc/hostname", Place::File(b"stockade\n".into()), &origin);
     layout.make("/etc/mtab", Place::Link("/proc/self/mounts".into()), &origin);
 }

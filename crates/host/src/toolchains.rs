@@ -10,7 +10,7 @@ use stockade_policy::{Origin, Place};
 use crate::command::EXECUTABLE;
 use crate::disk::{self, Kind, Resolved};
 use crate::env::{self, Env};
-use crate::layout::{Layout, built_in, has_below};
+use crate::layout::{Layout, built_in};
 
 mod known;
 use known::{CREDENTIALS, INSTALLS, Install, PATH_VARIABLES, PLAIN, Parts, SHARED, SHARED_IN_HOME};
@@ -76,7 +76,8 @@ impl Toolchains {
             let link = folder.join(name);
             // A link to a neighbour needs nothing that the neighbour does not.
             if self.links_followed >= MAX_LINKS
-                || !std::fs::read_link(&link).is_ok_and(|target| target.as_os_str().as_bytes().contains(&b'/'))
+                || !std::fs::read_link(&link)
+                    .is_ok_and(|target| target.as_os_str().as_bytes().contains(&b'/'))
             {
                 continue;
             }
@@ -186,7 +187,8 @@ impl Toolchains {
             Some(home) => vec![PathBuf::from(home)],
             None => vec![caller.home.join(".rustup"), beside.join(".rustup"), beside.join("rustup")],
         };
-        let is_home = |home: &Resolved| disk.has(&home.path.join("toolchains")) && !is_shared(layout, &home.path);
+        let is_home =
+            |home: &Resolved| disk.has(&home.path.join("toolchains")) && !is_shared(layout, &home.path);
         if let Some(home) = homes.iter().filter_map(|home| disk.find(home)).find(is_home) {
             layout.show(&home, Place::Read, &built_in("toolchain: rustup"));
             if layout.shows(&home.path) {
@@ -202,7 +204,8 @@ impl Toolchains {
         for (name, companions) in PATH_VARIABLES {
             let found = layout.caller.var(name).and_then(|path| layout.disk.find(Path::new(path)));
             let is_shown = |found: &Resolved| {
-                layout.shows(&found.path) || (self.roots.contains(&found.path) && has_below(&layout.view, &found.path))
+                layout.shows(&found.path)
+                    || (self.roots.contains(&found.path) && layout.view.leads_to_entry(&found.path))
             };
             if let Some(found) = found.filter(is_shown) {
                 layout.add_trail(&found, &built_in(format!("toolchain: {name}")));
@@ -252,7 +255,8 @@ fn show_mise_tools(layout: &mut Layout, origin: &Origin) {
     let found = layout.disk.find(&config.join("mise/config.toml"));
     let found = found.filter(|found| layout.hider(&found.path).is_none());
     let Some(text) = found.and_then(|found| disk::head(&found.path, MAX_SETTINGS)) else { return };
-    let lines = text.split_inclusive(|&byte| byte == b'\n').skip_while(|line| line.trim_ascii() != b"[tools]");
+    let lines =
+        text.split_inclusive(|&byte| byte == b'\n').skip_while(|line| line.trim_ascii() != b"[tools]");
     let table = lines.skip(1).take_while(|line| !line.trim_ascii().starts_with(b"["));
     let tools = b"[tools]\n".iter().chain(table.flatten()).copied().collect();
     layout.make(layout.view.home.join(".config/mise/config.toml"), Place::File(tools), origin);
@@ -282,7 +286,8 @@ fn is_workspace(layout: &Layout, found: &Resolved) -> bool {
 
 /// The system's own programs need nothing from outside the system's folders.
 fn is_packaged(programs: &Path) -> bool {
-    let is_usr = programs.parent().is_some_and(|root| ["/", "/usr", "/usr/local"].map(Path::new).contains(&root));
+    let is_usr =
+        programs.parent().is_some_and(|root| ["/", "/usr", "/usr/local"].map(Path::new).contains(&root));
     let is_bin = programs.ends_with("bin") || programs.ends_with("sbin");
     (is_usr && is_bin) || programs.starts_with("/nix/store") || programs.starts_with("/gnu/store")
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use stockade_policy::{Place, View};
 
+use crate::git::Guard;
 use crate::later::{self, REPOSITORY, RUNS_LATER};
 use crate::ledger::{Interval, Stamp};
 use crate::{Error, Survey, disk};
@@ -20,6 +21,8 @@ pub struct Undone {
     pub path: PathBuf,
     pub reason: String,
     pub fix: String,
+    /// The change is still there, since taking it back failed.
+    pub failed: bool,
 }
 
 /// A file that changed in this run, and that something outside the box may run.
@@ -30,6 +33,7 @@ pub struct Flagged {
 }
 
 pub struct Watch {
+    git: Guard,
     /// Each writable folder, with this run's entry in its ledger.
     roots: Vec<(PathBuf, Interval)>,
     /// Each file that is granted for writing by itself, with its last change before the run.
@@ -41,8 +45,9 @@ pub struct Watch {
 
 impl Survey {
     /// Call this just before the program starts. What is undone is kept in the folder `keep`.
-    pub fn watch(&self, _keep: &Path) -> Result<Watch, Error> {
+    pub fn watch(&self, keep: &Path) -> Result<Watch, Error> {
         let view = &self.rules.view;
+        let git = Guard::new(&self.repositories, view, &self.named, keep)?;
         let (mut roots, mut files) = (Vec::new(), Vec::new());
         for (path, _) in view.entries.iter().filter(|(_, entry)| entry.place == Place::Write) {
             match fs::symlink_metadata(path) {
@@ -56,25 +61,26 @@ impl Survey {
                 }
             }
         }
-        Ok(Watch { roots, files, cwd: self.cwd.clone(), guarded: guarded(view) })
+        Ok(Watch { git, roots, files, cwd: self.cwd.clone(), guarded: guarded(view) })
     }
 }
 
 fn guarded(view: &View) -> BTreeSet<PathBuf> {
     let repositories = view.pins.iter().filter(|pin| pin.ends_with(".git"));
-    let read_only = view.entries.iter().filter(|(_, entry)| entry.place != Place::Write).map(|(path, _)| path);
+    let read_only =
+        view.entries.iter().filter(|(_, entry)| entry.place != Place::Write).map(|(path, _)| path);
     repositories.chain(read_only).cloned().collect()
 }
 
 impl Watch {
     /// The folders in which a change calls for a [`Watch::check`] at once.
     pub fn folders(&self) -> Vec<BorrowedFd<'_>> {
-        Vec::new()
+        self.git.folders()
     }
 
     /// Takes back changes that would make the host's git run something.
     pub fn check(&mut self) -> Vec<Undone> {
-        Vec::new()
+        self.git.check()
     }
 
     /// Call this once the box is dead. `written` holds the paths opened for writing that [`later::runs_later`].
@@ -89,8 +95,8 @@ impl Watch {
             for (path, reason) in written.iter().filter_map(|path| later::classify(path)) {
                 match path.strip_prefix(root) {
                     // A hook can change while the repository's own folder does not.
-                    Ok(_) if reason == REPOSITORY && path.exists() => drop(search.flagged.insert(path, reason)),
-                    Ok(below) => drop(search.file(root, below, reason)),
+                    Ok(_) if reason == REPOSITORY && path.exists() => _ = search.flagged.insert(path, reason),
+                    Ok(below) => _ = search.file(root, below, reason),
                     Err(_) => {}
                 }
             }
@@ -119,7 +125,8 @@ impl Search<'_> {
     fn known_names(&mut self, root: &Path) {
         let present: Vec<_> = disk::names(root).map(|(name, _)| name).collect();
         let may_exist = |name: &Path| {
-            present.len() >= disk::MAX_NAMES || present.iter().any(|present| name.iter().next() == Some(present))
+            present.len() >= disk::MAX_NAMES
+                || present.iter().any(|present| name.iter().next() == Some(present))
         };
         for (reason, names) in RUNS_LATER {
             for name in names.iter().map(Path::new).filter(|name| may_exist(name)) {
@@ -151,7 +158,8 @@ impl Search<'_> {
     }
 
     fn folder(&mut self, folder: &Path, changed: bool, reason: &'static str) {
-        let is_new = |path: &PathBuf| fs::symlink_metadata(path).is_ok_and(|file| Stamp::of(&file).since(self.since));
+        let is_new =
+            |path: &PathBuf| fs::symlink_metadata(path).is_ok_and(|file| Stamp::of(&file).since(self.since));
         let inside = disk::names(folder).map(|(name, _)| folder.join(name));
         let new: Vec<PathBuf> = inside.filter(is_new).take(MAX_IN_FOLDER + 1).collect();
         if new.len() > MAX_IN_FOLDER || (new.is_empty() && changed) {

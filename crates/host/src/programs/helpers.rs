@@ -48,8 +48,13 @@ pub(super) const SHIM_NEEDS: &[Need] = &[
     Installed("pyenv.d"),
     InEach("plugins", "bin"),
     Program("basename"),
+    Program("dirname"),
     Program("readlink"),
 ];
+
+/// What pyenv also runs to complete a version such as `3.12`.
+pub(super) const VERSION_SEARCH_NEEDS: &[Need] =
+    &[Program("awk"), Program("cut"), Program("grep"), Program("sed"), Program("sort")];
 
 /// `gcc-13` needs what `gcc` does.
 pub(super) fn needs_of(name: &str) -> &'static [Need] {

@@ -27,7 +27,8 @@ pub(super) static PLAIN: Install = Install {
     links_lead_out: true,
 };
 
-const WHOLE: Install = Install { name: "", markers: &[], parts: Parts::All, variables: &[], links_lead_out: false };
+const WHOLE: Install =
+    Install { name: "", markers: &[], parts: Parts::All, variables: &[], links_lead_out: false };
 
 pub(super) static INSTALLS: &[Install] = &[
     Install {
@@ -125,8 +126,8 @@ pub(super) const PATH_VARIABLES: &[(&str, &[&str])] = &[
 
 /// Folders that hold much besides a toolchain.
 pub(super) const SHARED: &[&str] = &[
-    "/", "/dev/shm", "/etc", "/home", "/media", "/mnt", "/opt", "/run", "/srv", "/sys", "/tmp", "/var", "/var/lib",
-    "/var/tmp",
+    "/", "/dev/shm", "/etc", "/home", "/media", "/mnt", "/opt", "/run", "/srv", "/sys", "/tmp", "/var",
+    "/var/lib", "/var/tmp",
 ];
 
 /// The same, in anybody's home.
