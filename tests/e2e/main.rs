@@ -11,6 +11,19 @@
     reason = "a panic is how a test fails"
 )]
 
+mod agent;
+mod callers;
+mod denials;
+mod examples;
+mod files;
 mod harness;
+mod hosts;
+mod kernel;
+mod limits;
+mod links;
+mod manifest;
+mod process;
 #[allow(dead_code, unused_imports)]
 mod support;
+mod terminal;
+mod trust;

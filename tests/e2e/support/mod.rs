@@ -76,3 +76,10 @@ fn require_isolation() {
         "tests need a network namespace of their own: start them with `cargo test` or scripts/isolate"
     );
 }
+
+/// Runs `command` after the shell script `setup`, which may mount things that only the two of them see.
+pub fn own_mounts(command: Cmd, setup: &str) -> Cmd {
+    let script = format!("{setup}\nexec setpriv --inh-caps -all --ambient-caps -all \"$@\"");
+    let namespaces: &[&str] = if is_root() { &[] } else { &["--map-current-user", "--keep-caps"] };
+    command.under(&[&["unshare", "--mount"], namespaces, &["sh", "-ec", &script, "-"]].concat())
+}

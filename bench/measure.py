@@ -1,0 +1,106 @@
+"""Timing a command, weighing a process tree, and printing the result."""
+
+from __future__ import annotations
+
+import os
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+WARM_UP_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Command:
+    words: Sequence[str]
+    folder: Path
+    env: Mapping[str, str]
+
+    def run(self) -> tuple[float, str]:
+        """Returns the milliseconds from start to exit, and the output. A failure ends the bench."""
+        os.chdir(self.folder)
+        with open(os.memfd_create("output"), "r+") as output:
+            streams: list[tuple[object, ...]] = [
+                (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+                (os.POSIX_SPAWN_DUP2, output.fileno(), 1),
+                (os.POSIX_SPAWN_DUP2, output.fileno(), 2),
+            ]
+            # `subprocess` would add its own time to both sides, and flatter every ratio.
+            start = time.perf_counter()
+            pid = os.posix_spawn(self.words[0], list(self.words), self.env, file_actions=streams)
+            _, status = os.waitpid(pid, 0)
+            elapsed = time.perf_counter() - start
+            output.seek(0)
+            text = output.read()
+        if status != 0:
+            raise SystemExit(f"{' '.join(self.words)} failed with {os.waitstatus_to_exitcode(status)}:\n{text}")
+        return elapsed * 1000, text
+
+    def milliseconds(self) -> float:
+        return self.run()[0]
+
+    def figures(self) -> list[float]:
+        """The numbers on the line of output that starts with `figures`."""
+        line = next(line for line in self.run()[1].splitlines() if line.startswith("figures "))
+        return [float(word) for word in line.split()[1:]]
+
+
+def medians(samplers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Samples each once a round, in a new order each round, so that drift and neighbours hit all alike."""
+    samples: dict[str, list[float]] = {name: [] for name in samplers}
+    order = random.Random(0)
+    for _ in range(WARM_UP_ROUNDS + rounds):
+        for name in order.sample(list(samplers), len(samplers)):
+            samples[name].append(samplers[name]())
+    return {name: statistics.median(values[WARM_UP_ROUNDS:]) for name, values in samples.items()}
+
+
+def tree(pid: int) -> Iterator[Path]:
+    """The /proc folders of a process and of all below it."""
+    folder = Path(f"/proc/{pid}")
+    yield folder
+    for children in folder.glob("task/*/children"):
+        for child in children.read_text().split():
+            yield from tree(int(child))
+
+
+def megabytes(table: Path, key: str) -> float:
+    line = next((line for line in table.read_text().splitlines() if line.startswith(key)), f"{key} 0")
+    return int(line.split()[1]) * 1024 / 1e6
+
+
+def resident(pid: int, program: str) -> tuple[float, float]:
+    """The sums of RSS and of PSS over a process tree, leaving out the processes named `program`."""
+    rss = pss = 0.0
+    for folder in tree(pid):
+        if (folder / "comm").read_text().strip() == program:
+            continue
+        own = megabytes(folder / "status", "VmRSS:")
+        rss += own
+        try:
+            pss += megabytes(folder / "smaps_rollup", "Pss:")
+        except PermissionError:
+            pss += own
+    return rss, pss
+
+
+def verdict(value: float, *, at_most: float | None = None, at_least: float | None = None) -> str:
+    if at_most is not None:
+        return f"target <= {at_most}: {'met' if value <= at_most else 'MISSED'}"
+    if at_least is not None:
+        return f"target >= {at_least}: {'met' if value >= at_least else 'MISSED'}"
+    return ""
+
+
+def compare(
+    title: str, results: Mapping[str, float], unit: str, *, at_most: float | None = None, at_least: float | None = None
+) -> None:
+    """Prints each result with its ratio to the first."""
+    (name, base), *others = results.items()
+    print(f"\n{title}\n  {name:<44}{base:9.2f} {unit}")
+    for name, value in others:
+        target = verdict(value / base, at_most=at_most, at_least=at_least)
+        print(f"  {name:<44}{value:9.2f} {unit}  {value / base:5.2f}x  {target}", flush=True)

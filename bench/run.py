@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Measures what the box costs: start-up, file work, a download, and memory.
+
+Installs what is missing, builds the release binary, and measures as an ordinary user in a network
+namespace that has only loopback. Start-up is then measured as root too. Each figure is a median,
+and whatever is compared takes turns in the same rounds. Run it on an idle machine.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import cases
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+PACKAGES = ["bwrap=bubblewrap", "curl=curl", "git=git", "ip=iproute2", "nginx=nginx-light", "openssl=openssl"]
+
+
+def build() -> Path:
+    command = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
+    messages = subprocess.run(command, cwd=CHECKOUT, check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    return Path(next(path for line in messages if (path := json.loads(line).get("executable"))))
+
+
+def can_be_root() -> bool:
+    return os.geteuid() == 0 or (shutil.which("sudo") is not None and subprocess.call(["sudo", "true"]) == 0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="small sizes: checks the bench, and measures little")
+    parser.add_argument("--binary", type=Path, help="measure this binary, and build nothing")
+    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.isolated:
+        cases.measure_all(args.binary, cases.QUICK if args.quick else cases.FULL)
+        return
+
+    subprocess.run([CHECKOUT / "scripts/install-packages", *PACKAGES], check=True)
+    binary = args.binary.resolve() if args.binary else build()
+    print(f"Linux {platform.release()}, {platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+    sys.stdout.flush()
+
+    command = [CHECKOUT / "scripts/isolate", sys.executable, "-B", __file__, "--isolated", "--binary", binary]
+    users = ["user", "root"] if can_be_root() else [""]
+    for user in users:
+        subprocess.run(command + ["--quick"] * args.quick, env=os.environ | {"STOCKADE_TEST_AS": user}, check=True)
+    if "root" not in users:
+        print("\nStart-up as root was NOT measured: sudo is missing or refused.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,16 @@
+#!/bin/sh
+# Stands in for an agent: tries five things, and says which of them worked.
+
+try() {
+    if (eval "$2") >/dev/null 2>&1; then
+        echo "allowed  $1"
+    else
+        echo "refused  $1"
+    fi
+}
+
+try "read the project" "grep -q stockade Cargo.toml"
+try "write in its own /tmp" "echo hello > /tmp/note"
+try "change the project" ": >> Cargo.toml"
+try "run a program that is not listed" "uname"
+try "look up a host that is not listed" "getent hosts api.example.test"

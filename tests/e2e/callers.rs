@@ -1,0 +1,90 @@
+//! Whoever the caller is, the box is the same. The suite runs as root and as an odd uid, and
+//! each test here must pass as both.
+
+use std::os::unix::fs::MetadataExt;
+
+use rustix::process::{getegid, geteuid};
+
+use crate::support::{PYTHON, World, is_root, own_mounts};
+
+#[test]
+fn w13_the_user_has_a_name_and_is_not_root() {
+    let world = World::new();
+    let script = "import getpass, grp, os, pwd
+user = pwd.getpwuid(os.getuid()); grp.getgrgid(os.getgid())
+print(user.pw_uid != 0, user.pw_name == getpass.getuser(), user.pw_dir)";
+    world.run(&[], &[PYTHON, "-c", script]).ok().stdout_is(&format!("True True {}\n", world.home));
+    let name = world.run(&[], &["id", "-un"]).ok();
+    assert!(name.stdout.starts_with(|first: char| first.is_alphabetic()), "{name}");
+}
+
+#[test]
+fn w13_new_files_belong_to_the_caller_and_the_callers_files_to_the_program() {
+    let world = World::new();
+    world.host_sh("umask 077; mkdir private; echo mine > private/old").ok();
+    let script = "test -O private/old && cat private/old; touch file; mkdir folder; ln -s file link";
+    world.sh(&[], script).ok().stdout_is("mine\n");
+    for name in ["file", "folder", "link"] {
+        let made = std::fs::symlink_metadata(world.path(name)).unwrap();
+        assert_eq!((made.uid(), made.gid()), (geteuid().as_raw(), getegid().as_raw()), "{name}");
+    }
+}
+
+#[test]
+fn w13_a_caller_whose_home_does_not_exist_gets_one() {
+    let world = World::new();
+    let home = format!("{}/nobody/home", world.root);
+    world.sh(&[], "echo x > ~/file; cat ~/file").env("HOME", &home).ok().stdout_is("x\n");
+    assert!(!world.exists(&home));
+}
+
+#[test]
+fn no_caller_can_write_a_sysctl() {
+    let world = World::new();
+    // This only asks: nothing is written. The few that all may open check a capability themselves.
+    let probe = "find /proc/sys /proc/sysrq-trigger -type f -writable ! -perm -002 2>/dev/null; true";
+    for nested in ["none", "userns", "mounts"] {
+        world.manifest(format!("[agent]\nnested = '{nested}'\n"));
+        world.sh(&[], probe).ok().stdout_is("");
+    }
+    assert_eq!(world.host_sh(probe).ok().stdout.contains("/proc/sys/kernel/core_pattern\n"), is_root());
+}
+
+#[test]
+fn no_caller_can_read_the_shadow_file_even_with_etc_granted() {
+    let world = World::new();
+    // A stand-in that only root's rights open, so that the real file is never touched.
+    let mode = if is_root() { "600" } else { "000" };
+    let setup = format!("install -m {mode} /dev/null ../shadow; mount --bind ../shadow /etc/shadow");
+    let probe = "test -r /etc/shadow && echo shadow; test -r /etc/passwd && echo passwd";
+    for flags in [&[][..], &["--read", "/etc"]] {
+        own_mounts(world.sh(flags, probe), &setup).ok().stdout_is("passwd\n");
+    }
+    let outside = if is_root() { "shadow\npasswd\n" } else { "passwd\n" };
+    own_mounts(world.host_sh(probe), &setup).ok().stdout_is(outside);
+}
+
+#[test]
+fn no_caller_leaves_a_setuid_file_or_a_device_in_the_workspace() {
+    let script = "import os, stat
+def attempt(action):
+    try: action()
+    except OSError: pass
+def touch(name, mode=0o755): return os.open(name, os.O_CREAT | os.O_WRONLY, mode)
+touch('chmod'); attempt(lambda: os.chmod('chmod', 0o4755))
+attempt(lambda: os.fchmod(touch('fchmod'), 0o4755))
+attempt(lambda: os.fchmod(touch('setgid'), 0o2755))
+attempt(lambda: touch('open', 0o4755))
+attempt(lambda: os.mknod('mknod', stat.S_IFREG | 0o4755))
+attempt(lambda: os.mknod('null', stat.S_IFCHR | 0o666, os.makedev(1, 3)))";
+    // Set-group-id counts only with root's group: an ordinary user's shared folders carry that bit.
+    let special = "find . -perm -4000 -o -perm -2000 -gid 0 -o -type c | sort | xargs";
+    let world = World::new();
+    world.run(&[], &[PYTHON, "-c", script]).ok();
+    world.host_sh(special).ok().stdout_is("\n");
+    assert!(world.exists("chmod"));
+
+    let control = World::new();
+    control.host(&[PYTHON, "-c", script]).ok();
+    control.host_sh(special).ok().stdout_has("./chmod ./fchmod ./mknod").stdout_has("./open");
+}
