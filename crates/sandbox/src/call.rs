@@ -1,0 +1,198 @@
+//! A system call that waits for the supervisor, and how its operands are read out of the caller.
+//!
+//! The caller's other threads can change its memory after we read it. So what is read here explains and
+//! steers, but the boundary never rests on it: the kernel checks the real operands again.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, OFlags};
+use rustix::io::Errno;
+
+use crate::filter::{Follow, Operand};
+use crate::network::ProgramSocket;
+use crate::{sys, tree};
+
+#[derive(Debug)]
+pub struct Call {
+    pub(crate) id: u64,
+    pub syscall: &'static str,
+    /// The calling process and thread, as the box numbers them.
+    pub pid: u32,
+    pub thread: u32,
+    /// What the process is running.
+    pub program: Option<PathBuf>,
+    pub request: Request,
+}
+
+#[derive(Debug)]
+pub enum Request {
+    Files(Vec<FileUse>),
+    Exec(FileUse),
+    /// A TCP socket that is not connected yet.
+    Connect(ProgramSocket),
+    ConnectDatagram(ProgramSocket),
+    ConnectUnix(FileUse),
+    /// The call fails, whatever the answer.
+    Refused {
+        name: &'static str,
+        errno: i32,
+    },
+}
+
+#[derive(Debug)]
+pub struct FileUse {
+    /// Absolute, with links and `..` still in it.
+    pub path: PathBuf,
+    pub used: Use,
+    /// Whether a link at the end of the path is followed.
+    pub follow: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Use {
+    Read,
+    /// Changes or removes what exists.
+    Change,
+    /// Changes it if it exists, and else makes it.
+    Create,
+    /// Makes it, and changes nothing if it exists.
+    Make,
+}
+
+const PATH_MAX: usize = 4096;
+const SOCKADDR_MAX: usize = 110;
+
+/// A thread of the box, by its folder in the host's /proc. The folder dies with the thread, so it can
+/// never come to mean another.
+pub(crate) struct Thread {
+    folder: OwnedFd,
+    host_id: u32,
+    pub(crate) host_pid: i32,
+    pub(crate) pid: u32,
+    pub(crate) id: u32,
+}
+
+impl Thread {
+    pub(crate) fn open(host_id: u32) -> io::Result<Self> {
+        let folder = tree::handle(CWD, Path::new(&format!("/proc/{host_id}")))?;
+        let mut status = Vec::with_capacity(4096);
+        File::from(tree::open(&folder, Path::new("status"), OFlags::RDONLY)?).read_to_end(&mut status)?;
+        // The program chooses its name, but the kernel escapes line ends in it.
+        let status = String::from_utf8_lossy(&status);
+        let id = |key: &str, depth| -> io::Result<u32> {
+            let ids = status.lines().find_map(|line| line.strip_prefix(key));
+            ids.and_then(|ids| ids.split_whitespace().nth(depth)?.parse().ok()).ok_or(Errno::SRCH.into())
+        };
+        Ok(Self {
+            host_id,
+            host_pid: id("NStgid:", 0)? as i32,
+            pid: id("NStgid:", 1)?,
+            id: id("NSpid:", 1)?,
+            folder,
+        })
+    }
+
+    pub(crate) fn link(&self, name: &str) -> io::Result<PathBuf> {
+        let target = rustix::fs::readlinkat(&self.folder, name, Vec::with_capacity(256))?;
+        Ok(OsString::from_vec(target.into_bytes()).into())
+    }
+
+    pub(crate) fn string(&self, address: u64) -> io::Result<Vec<u8>> {
+        // Most paths are short, and a short read touches one page.
+        for size in [256, PATH_MAX] {
+            let mut bytes = vec![0; size];
+            let read = sys::read_memory(self.host_id, address, &mut bytes)?;
+            if let Some(end) = bytes.iter().take(read).position(|&byte| byte == 0) {
+                bytes.truncate(end);
+                return Ok(bytes);
+            }
+        }
+        Err(Errno::NAMETOOLONG.into())
+    }
+
+    pub(crate) fn file(&self, operand: Operand, args: &[u64; 6]) -> io::Result<FileUse> {
+        let path = PathBuf::from(OsString::from_vec(self.string(arg(args, operand.path))?));
+        let folder = if operand.at { arg(args, operand.path - 1) as i32 } else { libc::AT_FDCWD };
+        if path.as_os_str().is_empty() {
+            // With AT_EMPTY_PATH the call means the descriptor itself, and without it, it fails.
+            let path = (folder >= 0).then(|| format!("/proc/thread-self/fd/{folder}")).ok_or(Errno::NOENT)?;
+            return Ok(FileUse { path: path.into(), used: operand.used, follow: true });
+        }
+        let has = |index, flag| arg(args, index) as i32 & flag != 0;
+        let follow = match operand.follow {
+            Follow::Yes => true,
+            Follow::No => false,
+            Follow::Unless(flags) => !has(flags, libc::AT_SYMLINK_NOFOLLOW),
+            Follow::If(flags) => has(flags, libc::AT_SYMLINK_FOLLOW),
+        };
+        // A lookup takes a slash at the end to mean the folder that the name leads to.
+        let follow = follow || (operand.used == Use::Read && path.as_os_str().as_bytes().ends_with(b"/"));
+        Ok(FileUse { path: self.absolute(folder, path)?, used: operand.used, follow })
+    }
+
+    pub(crate) fn opened_file(&self, operand: Operand, args: &[u64; 6]) -> io::Result<FileUse> {
+        let flags = OFlags::from_bits_retain(arg(args, operand.path + 1) as u32);
+        let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
+        let only_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
+        let used = match (flags.contains(OFlags::CREATE), writes) {
+            _ if flags.contains(OFlags::PATH) => Use::Read,
+            (true, true) if !only_new => Use::Create,
+            (true, _) => Use::Make,
+            (false, true) => Use::Change,
+            (false, false) => Use::Read,
+        };
+        let follow = if only_new || flags.contains(OFlags::NOFOLLOW) { Follow::No } else { Follow::Yes };
+        self.file(Operand { used, follow, ..operand }, args)
+    }
+
+    fn absolute(&self, folder: i32, path: PathBuf) -> io::Result<PathBuf> {
+        if path.is_absolute() {
+            return Ok(path);
+        }
+        let base =
+            if folder == libc::AT_FDCWD { self.link("cwd") } else { self.link(&format!("fd/{folder}")) }?;
+        base.is_absolute().then(|| base.join(path)).ok_or(Errno::NOTDIR.into())
+    }
+
+    /// Where a `connect` leads. `None` for what cannot leave the box, such as an abstract socket.
+    pub(crate) fn destination(&self, args: &[u64; 6]) -> io::Result<Option<Destination>> {
+        let [_, address, length, ..] = *args;
+        let mut bytes = vec![0; (length as u32 as usize).min(SOCKADDR_MAX)];
+        let read = sys::read_memory(self.host_id, address, &mut bytes)?;
+        bytes.truncate(read);
+        let Some((family, rest)) = bytes.split_first_chunk() else { return Ok(None) };
+        let inet = |ip: Option<std::net::IpAddr>| {
+            Some(Destination::Inet(SocketAddr::new(ip?, u16::from_be_bytes(*rest.first_chunk()?))))
+        };
+        Ok(match i32::from(u16::from_ne_bytes(*family)) {
+            libc::AF_INET => inet(field(rest, 2).map(|ip| Ipv4Addr::from(ip).into())),
+            libc::AF_INET6 => inet(field(rest, 6).map(|ip: [u8; 16]| Ipv6Addr::from(ip).into())),
+            libc::AF_UNIX => match rest.split(|&byte| byte == 0).next() {
+                None | Some([]) => None,
+                Some(path) => {
+                    Some(Destination::Unix(self.absolute(libc::AT_FDCWD, OsStr::from_bytes(path).into())?))
+                }
+            },
+            _ => None,
+        })
+    }
+}
+
+pub(crate) enum Destination {
+    Inet(SocketAddr),
+    Unix(PathBuf),
+}
+
+fn arg(args: &[u64; 6], index: u8) -> u64 {
+    args.get(usize::from(index)).copied().unwrap_or_default()
+}
+
+fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+    bytes.get(at..)?.first_chunk().copied()
+}

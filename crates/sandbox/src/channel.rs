@@ -1,0 +1,118 @@
+//! Messages and descriptors between the supervisor and init. The program never holds either end.
+
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::plan::Plan;
+use crate::running::Status;
+
+/// The first message. Its descriptors are the dialling channel, then each standard stream that is not the
+/// terminal. If `idmapped`, a message with one mount follows for each `Host` and `Kept` source.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Build {
+    pub(crate) plan: Plan,
+    pub(crate) on_terminal: [bool; 3],
+    pub(crate) idmapped: bool,
+    pub(crate) ids: (u32, u32),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    SignalProgram(i32),
+    /// As a key on the terminal would: to the foreground job.
+    SignalJob(i32),
+    Freeze,
+    Thaw,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Report {
+    Failed(Error),
+    /// Carries the listener of the plan's next `Socket`.
+    Socket,
+    /// The program is confined and about to exec. Carries the seccomp listener, the root, the scratch
+    /// space, the System V segment list, the DNS socket, the door and, if there is one, the pty's master.
+    Ready,
+    NotStarted(i32),
+    Stopped,
+    Frozen,
+    Ended(Status),
+}
+
+const MAX_DESCRIPTORS: usize = 8;
+
+pub(crate) struct Channel(UnixStream);
+
+impl Channel {
+    pub(crate) fn pair() -> io::Result<(Self, Self)> {
+        UnixStream::pair().map(|(one, other)| (Self(one), Self(other)))
+    }
+
+    pub(crate) fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {
+        let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+        let frame = [&body.len().to_ne_bytes()[..], &body].concat();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !fds.is_empty() && !control.push(SendAncillaryMessage::ScmRights(fds)) {
+            return Err(io::Error::other("too many descriptors"));
+        }
+        let sent = rustix::io::retry_on_intr(|| {
+            rustix::net::sendmsg(&self.0, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL)
+        })?;
+        (&self.0).write_all(frame.get(sent..).unwrap_or_default())
+    }
+
+    pub(crate) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Descriptors)> {
+        let mut length = [0; size_of::<usize>()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::WAITALL;
+        let received = rustix::io::retry_on_intr(|| {
+            rustix::net::recvmsg(&self.0, &mut [IoSliceMut::new(&mut length)], &mut control, flags)
+        })?;
+        if received.bytes < length.len() {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the box's first process has gone"));
+        }
+        let mut fds = Vec::new();
+        for message in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(rights) = message {
+                fds.extend(rights);
+            }
+        }
+        let mut body = vec![0; usize::from_ne_bytes(length)];
+        (&self.0).read_exact(&mut body)?;
+        Ok((postcard::from_bytes(&body).map_err(io::Error::other)?, Descriptors(fds.into_iter())))
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd.into())
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// The descriptors that came with a message, in the order sent.
+pub(crate) struct Descriptors(std::vec::IntoIter<OwnedFd>);
+
+impl Descriptors {
+    pub(crate) fn take(&mut self) -> io::Result<OwnedFd> {
+        // The kernel drops descriptors in transit only when the receiver has no room for them.
+        self.0.next().ok_or(rustix::io::Errno::MFILE.into())
+    }
+}

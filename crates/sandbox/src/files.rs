@@ -1,0 +1,43 @@
+//! The box's file tree, looked at from outside. No lookup follows a link or leaves the box.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+#[derive(Clone)]
+pub struct BoxFiles(pub(crate) Arc<OwnedFd>);
+
+impl BoxFiles {
+    pub(crate) fn open(&self, path: &Path, flags: OFlags) -> io::Result<File> {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let how = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        Ok(rustix::fs::openat2(&*self.0, crate::tree::below_root(path), flags, Mode::empty(), how)?.into())
+    }
+
+    /// What is at `path`, which may itself be a link. A link earlier in the path gives ELOOP.
+    pub fn metadata(&self, path: &Path) -> io::Result<std::fs::Metadata> {
+        self.open(path, OFlags::PATH)?.metadata()
+    }
+
+    /// The target, if `path` is a link.
+    pub fn read_link(&self, path: &Path) -> Option<PathBuf> {
+        let target = rustix::fs::readlinkat(self.open(path, OFlags::PATH).ok()?, "", Vec::new()).ok()?;
+        Some(OsString::from_vec(target.into_bytes()).into())
+    }
+
+    /// The first `most` bytes of a regular file.
+    pub fn head(&self, path: &Path, most: u64) -> io::Result<Vec<u8>> {
+        let file = self.open(path, OFlags::NONBLOCK | OFlags::NOCTTY)?;
+        let mut head = Vec::with_capacity(most as usize);
+        if file.metadata()?.is_file() {
+            file.take(most).read_to_end(&mut head)?;
+        }
+        Ok(head)
+    }
+}

@@ -1,0 +1,84 @@
+//! Runs the compiled filter for both architectures in a small BPF interpreter.
+
+use super::*;
+
+fn filters() -> Vec<Filter> {
+    let mut filters = Vec::new();
+    for arch in [Arch::X86_64, Arch::Aarch64] {
+        for nesting in [Nesting::None, Nesting::Userns, Nesting::Mounts] {
+            for (watching, strict) in
+                [(Watching::Needed, false), (Watching::Light, false), (Watching::All, true)]
+            {
+                let mut rules = table::rules(nesting, strict, !strict);
+                rules.extend(watched::rules(watching, strict));
+                filters.push(Filter { rules, arch, hear_refusals: watching > Watching::Needed });
+            }
+        }
+    }
+    filters
+}
+
+fn run(code: &[libc::sock_filter], call: &libc::seccomp_data) -> u32 {
+    let (mut at, mut value) = (0, 0);
+    loop {
+        let step = &code[at];
+        let branch = |taken| usize::from(if taken { step.jt } else { step.jf });
+        at += 1 + match u32::from(step.code) {
+            libc::BPF_RET => return step.k,
+            0x20 => {
+                value = match step.k {
+                    0 => call.nr as u32,
+                    4 => call.arch,
+                    offset => call.args[(offset as usize - 16) / 8] as u32,
+                };
+                0
+            }
+            0x05 => step.k as usize,
+            0x15 => branch(value == step.k),
+            0x25 => branch(value > step.k),
+            0x35 => branch(value >= step.k),
+            0x45 => branch(value & step.k != 0),
+            other => panic!("unknown instruction {other:#x}"),
+        };
+    }
+}
+
+#[test]
+fn the_compiled_filter_does_what_the_rules_say() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let telling =
+        [0, 1, 2, 6, 10, 16, 0o100, 0o2755, 0o4755, 0x1000, 0x5412, 0x1000_0000, 0x2000_0000, -100i64 as u64];
+    for filter in filters() {
+        let code = filter.compile();
+        for number in (0..520).chain([0x4000_0001, u32::MAX]) {
+            for _ in 0..40 {
+                let args = [(); 6].map(|()| random.choice(telling).unwrap() ^ (random.u64(..) << 32));
+                let arch = if random.u8(..20) == 0 { 0x4000_0003 } else { filter.arch.audit() };
+                let call = libc::seccomp_data { nr: number as i32, arch, instruction_pointer: 0, args };
+                let expected = match filter.classify(&call) {
+                    None => libc::SECCOMP_RET_ALLOW,
+                    Some((_, Action::Refuse { errno, name })) if name.is_none() || !filter.hear_refusals => {
+                        libc::SECCOMP_RET_ERRNO | errno as u32
+                    }
+                    Some(_) => libc::SECCOMP_RET_USER_NOTIF,
+                };
+                assert_eq!(run(&code, &call), expected, "call {number} with {args:x?} on {:?}", filter.arch);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_numbers_match_an_independent_table() {
+    for call in filters().iter().flat_map(|filter| &filter.rules).map(|rule| rule.call) {
+        let x86_64 = call.name.parse::<syscalls::x86_64::Sysno>().ok().map(|known| known.id() as u32);
+        let name = if call.name == "newfstatat" { "fstatat" } else { call.name };
+        let aarch64 = name.parse::<syscalls::aarch64::Sysno>().ok().map(|known| known.id() as u32);
+        assert_eq!(
+            (call.number(Arch::X86_64), call.number(Arch::Aarch64)),
+            (x86_64, aarch64),
+            "{}",
+            call.name
+        );
+    }
+}

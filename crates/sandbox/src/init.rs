@@ -1,0 +1,191 @@
+//! PID 1 of the box: builds it, starts the program, and ends with it. When init ends, for whatever
+//! reason, the kernel kills every process in the box.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{CWD, Mode, OFlags};
+use rustix::process::{self, DumpableBehavior, Gid, Pid, Signal, Uid, WaitOptions};
+use rustix::pty::OpenptFlags;
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use crate::channel::{Build, Channel, Order, Report};
+use crate::error::{Result, Step};
+use crate::probe::Layer;
+use crate::running::Status;
+use crate::{mounts, network, program, sys, tree};
+
+pub(crate) const NAME: &std::ffi::CStr = c"stockade-init";
+/// A process can arrange its own SIGCONT, so a frozen box is stopped again this often.
+const REFREEZE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+/// If this process was started as a box's init, does that job and exits. `main` must call it first.
+pub fn run_if_init() {
+    if std::env::args_os().next().is_none_or(|name| name.as_encoded_bytes() != NAME.to_bytes())
+        || !process::getpid().is_init()
+    {
+        return;
+    }
+    if let Ok(channel) = io::stdin().as_fd().try_clone_to_owned().map(Channel::from) {
+        let last = start(&channel).and_then(|init| init.serve(&channel).step("watch the program"));
+        let _ = channel.send(&last.map_or_else(Report::Failed, Report::Ended), &[]);
+    }
+    std::process::exit(0);
+}
+
+struct Init {
+    program: Pid,
+    children: OwnedFd,
+    dialling: Channel,
+    terminal: Option<OwnedFd>,
+}
+
+fn start(channel: &Channel) -> Result<Init> {
+    // The supervisor is still making the plan, so the slowest namespace is made meanwhile.
+    process::setsid().step("leave the caller's session")?;
+    sys::unshare_network().needs(Layer::Namespaces, "make a network namespace")?;
+    rustix::system::sethostname(b"stockade").needs(Layer::Namespaces, "name the box")?;
+    let _ = thread::set_name(NAME);
+    let (build, mut fds) = channel.receive::<Build>().step("receive the plan")?;
+    let plan = &build.plan;
+    let dialling = Channel::from(fds.take().step("receive the plan")?);
+
+    let (dns, door) = network::listen(plan.gateway).needs(Layer::Namespaces, "set up the box's network")?;
+    let segments =
+        File::open("/proc/sysvipc/shm").or_else(|_| File::open("/dev/null")).step("open /dev/null")?;
+    release_streams().step("release the caller's streams")?;
+    if build.idmapped {
+        leave_root(build.ids).needs(Layer::Namespaces, "give up root")?;
+    }
+    // The program has the same uid, and must not be able to read init or take its descriptors.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect init")?;
+
+    let umask = process::umask(Mode::empty());
+    let built = mounts::build(plan, |path, writable| match build.idmapped {
+        true => channel.receive::<()>()?.1.take(),
+        false => tree::copy_with(CWD, path, if writable { tree::WRITABLE } else { tree::READ_ONLY }),
+    })?;
+    process::umask(umask);
+    drop_capabilities().step("drop capabilities")?;
+    for socket in &built.sockets {
+        channel.send(&Report::Socket, &[socket.as_fd()]).step("hand out a socket")?;
+    }
+
+    let pty = build.on_terminal.contains(&true).then(open_terminal).transpose().step("open a terminal")?;
+    let streams = build.on_terminal.map(|on_terminal| match &pty {
+        Some((_, terminal)) if on_terminal => terminal.try_clone(),
+        _ => fds.take(),
+    });
+    let streams: Vec<OwnedFd> = streams.into_iter().collect::<io::Result<_>>().step("receive the streams")?;
+    let mut handed: Vec<BorrowedFd> =
+        vec![built.root.as_fd(), built.scratch.as_fd(), segments.as_fd(), dns.as_fd(), door.as_fd()];
+    handed.extend(pty.as_ref().map(|(master, _)| master.as_fd()));
+
+    sys::restore_default(Signal::CHILD);
+    sys::block_only(&[Signal::CHILD, Signal::TTOU]);
+    let children = sys::signalfd(&[Signal::CHILD]).step("watch the program")?;
+    let terminal = pty.as_ref().map(|(_, terminal)| terminal.as_fd());
+    let (program, _) =
+        sys::spawn(0, || program::become_program(&build, channel, &streams, terminal, &handed))
+            .step("fork")?;
+    Ok(Init { program, children, dialling, terminal: pty.map(|(_, terminal)| terminal) })
+}
+
+fn release_streams() -> io::Result<()> {
+    let null = File::options().write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdout(&null)?;
+    Ok(rustix::stdio::dup2_stderr(&null)?)
+}
+
+/// Takes the box's ids. Capabilities stay, since the kernel clears them only for the namespace's uid 0.
+fn leave_root((uid, gid): (u32, u32)) -> io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+    thread::set_thread_groups(&[])?;
+    thread::set_thread_res_gid(gid, gid, gid)?;
+    Ok(thread::set_thread_res_uid(uid, uid, uid)?)
+}
+
+fn drop_capabilities() -> io::Result<()> {
+    for bit in 0..u64::BITS {
+        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            Err(rustix::io::Errno::INVAL) => break,
+            result => result?,
+        }
+    }
+    let none = CapabilitySet::empty();
+    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
+    Ok(thread::set_no_new_privs(true)?)
+}
+
+/// A pty of the box's own. Init leads its session, as a shell would, so that Ctrl-Z can stop the program.
+fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
+    let master =
+        tree::open(CWD, Path::new("/dev/pts/ptmx"), OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK)?;
+    rustix::pty::unlockpt(&master)?;
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let terminal = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
+    process::ioctl_tiocsctty(&terminal)?;
+    Ok((master, terminal))
+}
+
+impl Init {
+    /// Serves until the program ends, or the supervisor does.
+    fn serve(&self, channel: &Channel) -> io::Result<Status> {
+        let mut frozen = false;
+        loop {
+            let sources = [self.children.as_fd(), channel.as_fd(), self.dialling.as_fd()];
+            let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, frozen.then_some(&REFREEZE)))?;
+            let [child, order, dial] = polled.map(|polled| !polled.revents().is_empty());
+            if child && let Some(status) = self.reap(channel)? {
+                return Ok(status);
+            }
+            if order {
+                self.obey(channel, &mut frozen)?;
+            } else if dial {
+                network::serve_dial(&self.dialling)?;
+            } else if frozen {
+                sys::signal_all(Signal::STOP);
+            }
+        }
+    }
+
+    fn reap(&self, channel: &Channel) -> io::Result<Option<Status>> {
+        sys::next_signal(&self.children);
+        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)? {
+            match (pid == self.program, status.exit_status(), status.terminating_signal()) {
+                (false, ..) => {}
+                (true, Some(code), _) => return Ok(Some(Status::Exited(code as u8))),
+                (true, _, Some(signal)) => return Ok(Some(Status::Signalled(signal))),
+                (true, None, None) => channel.send(&Report::Stopped, &[])?,
+            }
+        }
+        Ok(None)
+    }
+
+    fn obey(&self, channel: &Channel, frozen: &mut bool) -> io::Result<()> {
+        let named = |signal| Signal::from_named_raw(signal).ok_or(rustix::io::Errno::INVAL);
+        // A signal may find its target gone, which is no fault.
+        match channel.receive()?.0 {
+            Order::SignalProgram(signal) => drop(process::kill_process(self.program, named(signal)?)),
+            Order::SignalJob(signal) => {
+                let job =
+                    self.terminal.as_ref().and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
+                let _ = process::kill_process_group(job.unwrap_or(self.program), named(signal)?);
+            }
+            Order::Freeze => {
+                *frozen = true;
+                sys::signal_all(Signal::STOP);
+                channel.send(&Report::Frozen, &[])?;
+            }
+            Order::Thaw => {
+                *frozen = false;
+                sys::signal_all(Signal::CONT);
+            }
+        }
+        Ok(())
+    }
+}

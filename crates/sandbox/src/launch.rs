@@ -1,0 +1,210 @@
+//! The supervisor's side of starting a box.
+
+use std::collections::HashMap;
+use std::ffi::c_int;
+use std::io;
+use std::net::UdpSocket;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+use rustix::thread::{self, CapabilitySet};
+
+use crate::channel::{Build, Channel, Report};
+use crate::error::{Error, Result, Step};
+use crate::files::BoxFiles;
+use crate::filter::Filter;
+use crate::identity::{self, Idmaps};
+use crate::network::Dialer;
+use crate::observer::Observer;
+use crate::plan::{Nesting, Plan, Source};
+use crate::probe::Layer;
+use crate::running::Running;
+use crate::streams::Streams;
+use crate::usage::Meter;
+use crate::{confine, init, sys};
+
+/// The network namespace is missing here because init makes it, while the supervisor gets on.
+const NAMESPACES: c_int = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP;
+
+/// An empty box, waiting for its plan. Dropping it ends the box and every process in it.
+pub struct Sandbox {
+    pid: Pid,
+    pidfd: OwnedFd,
+    pub(crate) channel: Channel,
+    pub(crate) idmapped: bool,
+}
+
+/// A box that is being built.
+pub struct Starting {
+    sandbox: Sandbox,
+    build: Build,
+    streams: Streams,
+    dialling: Channel,
+}
+
+/// What the supervisor holds of a running box.
+pub struct Handles {
+    pub observer: Observer,
+    pub files: BoxFiles,
+    pub meter: Meter,
+    pub dialer: Dialer,
+    pub dns: UdpSocket,
+    /// The listener for each `Socket` mount.
+    pub sockets: Vec<(PathBuf, UnixListener)>,
+    /// The host's number for the box's first process.
+    pub init_pid: u32,
+}
+
+impl Sandbox {
+    pub fn open() -> Result<Self> {
+        // The observer finds the box's processes in /proc, by the numbers that the kernel gives us.
+        let own = rustix::fs::readlink("/proc/self", Vec::new()).needs(Layer::Proc, "use /proc")?;
+        if own.to_bytes() != process::getpid().to_string().as_bytes() {
+            let cause = io::Error::other("it belongs to another PID namespace");
+            return Err(Error::new("use /proc", cause).in_layer(Layer::Proc));
+        }
+        let (channel, theirs) = Channel::pair().step("make a channel to the box")?;
+        let (args, env) = (sys::Strings::new(vec![init::NAME.into()]), sys::Strings::new(Vec::new()));
+        let (pid, pidfd) = sys::spawn(NAMESPACES, || {
+            let error =
+                keep_for_init(&theirs).err().unwrap_or_else(|| sys::execve(c"/proc/self/exe", &args, &env));
+            error.raw_os_error().unwrap_or(libc::EINVAL)
+        })
+        .needs(Layer::Namespaces, "make a user namespace")?;
+        let sandbox = Self { pid, pidfd, channel, idmapped: identity::caller_is_root() };
+        drop(theirs);
+        identity::map_ids(pid, sandbox.idmapped).needs(Layer::Namespaces, "use the user namespace")?;
+        // Each of the box's connections takes descriptors of ours.
+        let most = process::getrlimit(Resource::Nofile).maximum;
+        let _ = process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        Ok(sandbox)
+    }
+
+    /// Hands over the plan and this process's standard streams, and returns while the box is built.
+    pub fn start(self, plan: Plan) -> Result<Starting> {
+        let streams =
+            Streams::of_caller(self.idmapped, plan.limits.output_bytes).step("use the standard streams")?;
+        self.start_with(plan, streams)
+    }
+
+    pub(crate) fn start_with(self, plan: Plan, mut streams: Streams) -> Result<Starting> {
+        confine::abi(plan.own_servers)?;
+        self.check_proc_is_safe(&plan)?;
+        let (dialling, theirs) = Channel::pair().step("make a channel to the box")?;
+        let inner = streams.take_inner();
+        let on_terminal = inner.each_ref().map(Option::is_none);
+        let build = Build { plan, on_terminal, idmapped: self.idmapped, ids: identity::box_ids() };
+        let fds: Vec<_> =
+            [theirs.as_fd()].into_iter().chain(inner.iter().flatten().map(AsFd::as_fd)).collect();
+        self.channel.send(&build, &fds).map_err(|error| self.why_gone(error))?;
+        if self.idmapped {
+            let mut idmaps = Idmaps::default();
+            for mount in &build.plan.mounts {
+                let tree = match &mount.source {
+                    Source::Host { writable } => idmaps.mount(&mount.at, *writable)?,
+                    Source::Kept(folder) => idmaps.mount(folder, true)?,
+                    _ => continue,
+                };
+                self.channel.send(&(), &[tree.as_fd()]).map_err(|error| self.why_gone(error))?;
+            }
+        }
+        Ok(Starting { sandbox: self, build, streams, dialling })
+    }
+
+    /// Root in a user namespace of its own has no other uid to give the box, and a writable /proc would
+    /// then hand it the machine's sysctls.
+    fn check_proc_is_safe(&self, plan: &Plan) -> Result<()> {
+        let owns_sysctls =
+            || rustix::fs::access("/proc/sys/kernel/core_pattern", rustix::fs::Access::WRITE_OK).is_ok();
+        if plan.nesting != Nesting::None && !self.idmapped && owns_sysctls() {
+            let cause = "the caller is the machine's root inside a user namespace; run as an ordinary user";
+            return Err(Error::new("allow an inner sandbox", io::Error::other(cause)));
+        }
+        Ok(())
+    }
+
+    /// The best account of why init no longer answers.
+    fn why_gone(&self, error: io::Error) -> Error {
+        if let Ok((Report::Failed(error), _)) = self.channel.receive() {
+            return error;
+        }
+        match self.end().filter(|&errno| errno != 0) {
+            Some(errno) => Error::new("start the box's first process", io::Error::from_raw_os_error(errno))
+                .in_layer(Layer::Namespaces),
+            None => Error::new("start the box", error),
+        }
+    }
+
+    /// Kills the box, and returns once no process of it is left. Gives init's exit status, if it had one.
+    pub(crate) fn end(&self) -> Option<i32> {
+        let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+        let wait = || process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED);
+        rustix::io::retry_on_intr(wait).ok()??.exit_status()
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// Between clone and exec, so nothing here allocates. An exec would cost init the capabilities that it has
+/// in its new namespace, unless they are made ambient.
+fn keep_for_init(channel: &Channel) -> io::Result<()> {
+    rustix::stdio::dup2_stdin(channel)?;
+    sys::close_all_on_exec()?;
+    let mut sets = thread::capabilities(None)?;
+    sets.inheritable = CapabilitySet::SYS_ADMIN
+        | CapabilitySet::NET_ADMIN
+        | CapabilitySet::NET_BIND_SERVICE
+        | CapabilitySet::DAC_OVERRIDE
+        | CapabilitySet::SETUID
+        | CapabilitySet::SETGID
+        | CapabilitySet::SETPCAP;
+    thread::set_capabilities(None, sets)?;
+    Ok(sets.inheritable.iter().try_for_each(|one| thread::configure_capability_in_ambient_set(one, true))?)
+}
+
+impl Starting {
+    /// Waits until the program is confined. Its watched calls wait from then on for the observer.
+    ///
+    /// This blocks the signals that [`Running`] handles, so call it before starting any thread.
+    pub fn ready(self) -> Result<(Running, Handles)> {
+        let Self { sandbox, build: Build { plan, .. }, streams, dialling } = self;
+        let filter = Filter::new(&plan, sandbox.idmapped);
+        let mut paths = plan.mounts.iter().filter(|mount| mount.source == Source::Socket);
+        let mut sockets = Vec::new();
+        let step = "take over the box";
+        let mut fds = loop {
+            match sandbox.channel.receive().map_err(|error| sandbox.why_gone(error))? {
+                (Report::Ready, fds) => break fds,
+                (Report::Failed(error), _) => return Err(error),
+                (Report::Socket, mut fds) => {
+                    let listener = UnixListener::from(fds.take().step(step)?);
+                    sockets.extend(paths.next().map(|mount| (mount.at.clone(), listener)));
+                }
+                _ => return Err(Error::new(step, io::Error::other("the program ended before it started"))),
+            }
+        };
+        let listener = sys::Listener(fds.take().step(step)?);
+        listener.wake_on_same_core();
+        let files = BoxFiles(Arc::new(fds.take().step(step)?));
+        let meter = Meter::new(files.clone(), fds.take().step(step)?, fds.take().step(step)?.into());
+        let (dns, door) = (fds.take().step(step)?.into(), fds.take().step(step)?.into());
+        let (gateway, lists_programs) = (plan.gateway, plan.programs.is_some());
+        let observer = Observer { listener, filter, door, gateway, lists_programs, threads: HashMap::new() };
+        let init_pid = sandbox.pid.as_raw_pid().unsigned_abs();
+        let handles =
+            Handles { observer, files, meter, dialer: Dialer(Mutex::new(dialling)), dns, sockets, init_pid };
+        Ok((Running::new(sandbox, streams, fds.take().ok()).step(step)?, handles))
+    }
+}

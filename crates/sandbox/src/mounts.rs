@@ -1,0 +1,292 @@
+//! Builds the box's file tree from the plan's mounts, in order, and moves into it.
+//!
+//! Two file systems are ours. The *frame* holds the root folder and all else that we make, and turns
+//! read-only at the end. The *scratch* holds every writable private folder, so one size bounds them all.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::mount::{MountPropagationFlags, UnmountFlags};
+
+use crate::error::{Result, Step};
+use crate::plan::{HomeFile, Nesting, Plan, Source};
+use crate::probe::Layer;
+use crate::tree::{self, DEVICE, READ_ONLY, WRITABLE, below_root};
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+/// Terminals come from a pool that the whole machine shares.
+const MAX_TERMINALS: &str = "256";
+
+pub(crate) struct Built {
+    pub(crate) root: OwnedFd,
+    pub(crate) scratch: OwnedFd,
+    pub(crate) sockets: Vec<UnixListener>,
+}
+
+/// `host_mount` gives the mount for each `Host` and `Kept` source, in the plan's order.
+pub(crate) fn build(
+    plan: &Plan,
+    mut host_mount: impl FnMut(&Path, bool) -> io::Result<OwnedFd>,
+) -> Result<Built> {
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    rustix::mount::mount_change("/", private).needs(Layer::Namespaces, "use the mount namespace")?;
+    // The kernel gives a fresh /proc only while the host's is in full view, so this comes first.
+    let proc_flags = if plan.nesting == Nesting::None { READ_ONLY } else { WRITABLE };
+    let proc =
+        tree::fresh("proc", &[], proc_flags | libc::MOUNT_ATTR_NOEXEC).needs(Layer::Proc, "mount /proc")?;
+    let mut builder = Builder::new(plan, proc).needs(Layer::Namespaces, "make the box's root")?;
+    for mount in &plan.mounts {
+        let step = format_args!("put {} in the box", mount.at.display());
+        builder.add(&mount.at, &mount.source, &mut host_mount).step(step)?;
+    }
+    for file in &plan.home_files {
+        builder.write_home_file(file).step(format_args!("write {} in the box", file.at.display()))?;
+    }
+    builder.pin_all()?;
+    builder.enter().needs(Layer::Namespaces, "enter the box's root")
+}
+
+/// Who owns the folder in which something is about to be placed.
+#[derive(PartialEq)]
+enum Ground {
+    Frame,
+    /// Scratch or kept space, where an earlier run may have left anything.
+    Private,
+    /// The user's own files, among which we make nothing.
+    Host,
+}
+
+struct Builder<'a> {
+    plan: &'a Plan,
+    frame: OwnedFd,
+    proc: OwnedFd,
+    built: Built,
+    parts: u32,
+}
+
+impl<'a> Builder<'a> {
+    fn new(plan: &'a Plan, proc: OwnedFd) -> io::Result<Self> {
+        // The frame is built on top of the host's /proc, the one folder that no plan takes anything from.
+        let frame = tree::fresh("tmpfs", &[("mode", "755")], WRITABLE)?;
+        tree::attach(&frame, tree::handle(CWD, Path::new("/proc"))?)?;
+        rustix::process::fchdir(&frame)?;
+        let place = |name: &str| {
+            rustix::fs::mkdirat(&frame, name, Mode::from(0o755))?;
+            tree::handle(&frame, Path::new(name))
+        };
+        let size = plan.limits.scratch_bytes;
+        let (bytes, inodes) = (size.to_string(), (size / 1024).to_string());
+        let scratch = tree::fresh("tmpfs", &[("size", &bytes), ("nr_inodes", &inodes)], WRITABLE)?;
+        tree::attach(&scratch, place("scratch")?)?;
+        let root_place = place("root")?;
+        let root = tree::copy(&frame, Path::new("root"))?;
+        tree::attach(&root, root_place)?;
+        Ok(Self { plan, frame, proc, built: Built { root, scratch, sockets: Vec::new() }, parts: 0 })
+    }
+
+    fn add(
+        &mut self,
+        at: &Path,
+        source: &Source,
+        host_mount: &mut impl FnMut(&Path, bool) -> io::Result<OwnedFd>,
+    ) -> io::Result<()> {
+        let mount = match (source, self.ground(at)) {
+            // What the frame can hold itself needs no mount.
+            (Source::Sealed, Ground::Frame) => return self.folder(at).map(drop),
+            (Source::Dev, Ground::Frame) => return self.add_devices(at),
+            (Source::File(content), Ground::Frame) => {
+                let (parent, name) = self.parent(at)?;
+                return create(parent, name, content, 0o644);
+            }
+            (Source::Link(target), Ground::Frame | Ground::Private) => return self.link(at, target),
+            (Source::Link(_) | Source::Dev, _) => return Err(Errno::EXIST.into()),
+
+            (Source::System, _) => tree::copy_with(CWD, at, READ_ONLY)?,
+            (Source::Device, _) => tree::copy_with(CWD, at, DEVICE)?,
+            (Source::Host { writable }, _) => host_mount(at, *writable)?,
+            (Source::Kept(folder), _) => host_mount(folder, true)?,
+            (Source::ReadOnly, _) => tree::copy_with(&self.built.root, below_root(at), READ_ONLY)?,
+            (Source::Proc, _) => self.proc.try_clone()?,
+            (Source::Mask, _) => self.blank(tree::file_type(self.handle(at)?)?.is_dir())?,
+            (Source::Sealed, _) => self.blank(true)?,
+            (Source::File(content), _) => {
+                let name = self.next_part();
+                create(&self.frame, &name, content, 0o644)?;
+                tree::copy(&self.frame, &name)?
+            }
+            (Source::Scratch, _) => {
+                let (name, shared) = (self.next_part(), at.ends_with("tmp") || at.ends_with("shm"));
+                rustix::fs::mkdirat(
+                    &self.built.scratch,
+                    &name,
+                    Mode::from(if shared { 0o1777 } else { 0o700 }),
+                )?;
+                tree::copy(&self.built.scratch, &name)?
+            }
+            (Source::Socket, _) => {
+                let name = self.next_part();
+                self.built.sockets.push(UnixListener::bind(&name)?);
+                tree::copy(&self.frame, &name)?
+            }
+        };
+        self.attach(&mount, at)
+    }
+
+    fn add_devices(&mut self, dev: &Path) -> io::Result<()> {
+        for name in DEVICES {
+            self.attach(&tree::copy_with(CWD, &Path::new("/dev").join(name), DEVICE)?, &dev.join(name))?;
+        }
+        for (name, target) in DEVICE_LINKS {
+            self.link(&dev.join(name), Path::new(target))?;
+        }
+        let options = [("ptmxmode", "666"), ("mode", "620"), ("max", MAX_TERMINALS)];
+        self.attach(&tree::fresh("devpts", &options, DEVICE & !libc::MOUNT_ATTR_RDONLY)?, &dev.join("pts"))
+    }
+
+    fn write_home_file(&self, file: &HomeFile) -> io::Result<()> {
+        let (parent, name) = self.parent(&file.at)?;
+        if self.ground(&file.at) != Ground::Private {
+            return Err(io::Error::other("that is outside the box's own home"));
+        }
+        if file.replace {
+            remove(&parent, name)?;
+        }
+        match create(parent, name, &file.content, 0o600) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && !file.replace => Ok(()),
+            result => result,
+        }
+    }
+
+    /// The kernel refuses to rename or remove what is a mount point anywhere in the namespace. So copies
+    /// of the pinned paths are piled up out of sight, each the mount point of the next, under a blank.
+    /// The paths that the program uses gain no mount, and renames in and out of them still work.
+    fn pin_all(&mut self) -> Result<()> {
+        let pile = |folders| Path::new(if folders { "/dev/.pins/folders" } else { "/dev/.pins/files" });
+        let mut piles = std::collections::BTreeSet::new();
+        for pin in &self.plan.pins {
+            let step = format_args!("hold {} in place", pin.display());
+            let mount = tree::copy_with(&self.built.root, below_root(pin), READ_ONLY).step(step)?;
+            let folder = tree::file_type(&mount).step(step)?.is_dir();
+            self.attach(&mount, pile(folder)).step(step)?;
+            piles.insert(folder);
+        }
+        for folder in piles {
+            self.blank(folder)
+                .and_then(|blank| self.attach(&blank, pile(folder)))
+                .step("hold paths in place")?;
+        }
+        Ok(())
+    }
+
+    fn enter(self) -> io::Result<Built> {
+        tree::freeze(&self.frame)?;
+        rustix::process::fchdir(&self.built.root)?;
+        // This stacks the host's root on top of ours, from where one unmount takes all of it away.
+        rustix::process::pivot_root(".", ".")?;
+        rustix::mount::unmount(".", UnmountFlags::DETACH)?;
+        Ok(self.built)
+    }
+
+    fn ground(&self, at: &Path) -> Ground {
+        let above = self.plan.mounts.iter().rfind(|mount| at != mount.at && at.starts_with(&mount.at));
+        match above.map(|mount| &mount.source) {
+            None | Some(Source::Sealed | Source::Dev) => Ground::Frame,
+            Some(Source::Scratch | Source::Kept(_)) => Ground::Private,
+            Some(_) => Ground::Host,
+        }
+    }
+
+    fn next_part(&mut self) -> PathBuf {
+        self.parts += 1;
+        self.parts.to_string().into()
+    }
+
+    /// A new empty folder, or a file that nobody may read.
+    fn blank(&mut self, folder: bool) -> io::Result<OwnedFd> {
+        let name = self.next_part();
+        if folder {
+            rustix::fs::mkdirat(&self.frame, &name, Mode::from(0o755))?;
+        } else {
+            create(&self.frame, &name, b"", 0)?;
+        }
+        Ok(tree::copy(&self.frame, &name)?)
+    }
+
+    fn handle(&self, at: &Path) -> io::Result<OwnedFd> {
+        Ok(tree::handle(&self.built.root, below_root(at))?)
+    }
+
+    fn attach(&self, mount: &OwnedFd, at: &Path) -> io::Result<()> {
+        let point = if tree::file_type(mount)?.is_dir() {
+            self.folder(at)?
+        } else {
+            if self.ground(at) != Ground::Host {
+                let (parent, name) = self.parent(at)?;
+                match rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::from(0o644), 0) {
+                    Ok(()) | Err(Errno::EXIST) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            self.handle(at)?
+        };
+        Ok(tree::attach(mount, point)?)
+    }
+
+    fn link(&self, at: &Path, target: &Path) -> io::Result<()> {
+        let (parent, name) = self.parent(at)?;
+        match rustix::fs::symlinkat(target, &parent, name) {
+            Err(Errno::EXIST) if tree::file_type(tree::handle(&parent, name)?)?.is_symlink() => {
+                remove(&parent, name)?;
+                Ok(rustix::fs::symlinkat(target, &parent, name)?)
+            }
+            result => Ok(result?),
+        }
+    }
+
+    fn parent<'p>(&self, at: &'p Path) -> io::Result<(OwnedFd, &'p Path)> {
+        let (parent, name) = at.parent().zip(at.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.folder(parent)?, Path::new(name)))
+    }
+
+    /// Opens a folder in the box, making it where the ground is ours. A link in its place is one that an
+    /// earlier run left in a kept home: it is removed, never followed.
+    fn folder(&self, at: &Path) -> io::Result<OwnedFd> {
+        let open = || tree::open(&self.built.root, below_root(at), OFlags::PATH | OFlags::DIRECTORY);
+        match open() {
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) if self.ground(at) != Ground::Host => {}
+            result => return Ok(result?),
+        }
+        let (parent, name) = self.parent(at)?;
+        if tree::handle(&parent, name).and_then(tree::file_type).is_ok_and(FileType::is_symlink) {
+            remove(&parent, name)?;
+        }
+        match rustix::fs::mkdirat(&parent, name, Mode::from(0o755)) {
+            Ok(()) | Err(Errno::EXIST) => Ok(open()?),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn create(parent: impl AsFd, name: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    File::from(rustix::fs::openat(parent, name, flags, Mode::from(mode))?).write_all(content)
+}
+
+fn remove(parent: impl AsFd, name: &Path) -> io::Result<()> {
+    match rustix::fs::unlinkat(parent, name, AtFlags::empty()) {
+        Ok(()) | Err(Errno::NOENT) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,137 @@
+//! The box's network: a loopback, and sockets on it that the supervisor holds.
+//!
+//! No listener sits on a declared port, where it would keep the program from running a server of its own.
+//! Instead the supervisor answers the program's `connect` by connecting that socket to one listener, the
+//! *door*, and accepting the other end.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+
+use crate::channel::Channel;
+use crate::sys;
+
+/// Above the range from which the kernel picks ports.
+const DOOR_PORT: u16 = 64_917;
+const BACKLOG: i32 = 128;
+const MASK: Ipv4Addr = Ipv4Addr::new(255, 254, 0, 0);
+/// The longest wait for a connection over the box's own loopback.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// In init: raises the loopback, and opens the DNS socket and the door.
+pub(crate) fn listen(gateway: Ipv4Addr) -> io::Result<(UdpSocket, OwnedFd)> {
+    let (door, anywhere) = match tcp_socket(true) {
+        Ok(door) => {
+            sockopt::set_ipv6_v6only(&door, false).map(|()| (door, IpAddr::from(Ipv6Addr::UNSPECIFIED)))?
+        }
+        Err(_) => (tcp_socket(false)?, Ipv4Addr::UNSPECIFIED.into()),
+    };
+    // As an address, not a route: lookups with AI_ADDRCONFIG fail on a machine that has only 127/8.
+    sys::raise_loopback(door.as_fd(), gateway, MASK)?;
+    // The setting belongs to this namespace alone. Where it is refused, low ports stay closed as outside.
+    let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    net::bind(&door, &SocketAddr::new(anywhere, DOOR_PORT))?;
+    net::listen(&door, BACKLOG)?;
+    rustix::io::ioctl_fionbio(&door, true)?;
+    Ok((UdpSocket::bind((gateway, 53))?, door))
+}
+
+fn tcp_socket(v6: bool) -> Result<OwnedFd, Errno> {
+    let family = if v6 { AddressFamily::INET6 } else { AddressFamily::INET };
+    net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)
+}
+
+/// In init: answers one request of a [`Dialer`].
+pub(crate) fn serve_dial(channel: &Channel) -> io::Result<()> {
+    let socket = tcp_socket(channel.receive()?.0);
+    channel.send(&socket.is_ok(), socket.as_ref().ok().map(AsFd::as_fd).as_slice())
+}
+
+/// Connects to servers inside the box, with sockets that init makes.
+pub struct Dialer(pub(crate) Mutex<Channel>);
+
+impl Dialer {
+    pub fn dial(&self, port: u16) -> io::Result<TcpStream> {
+        self.connect((Ipv4Addr::LOCALHOST, port).into())
+            .or_else(|error| self.connect((Ipv6Addr::LOCALHOST, port).into()).map_err(|_| error))
+    }
+
+    fn connect(&self, to: SocketAddr) -> io::Result<TcpStream> {
+        let socket = {
+            let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            channel.send(&to.is_ipv6(), &[])?;
+            match channel.receive()? {
+                (true, mut fds) => fds.take()?,
+                (false, _) => return Err(Errno::AFNOSUPPORT.into()),
+            }
+        };
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(PATIENCE * 10))?;
+        net::connect(&socket, &to)?;
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, None)?;
+        Ok(socket.into())
+    }
+}
+
+/// The supervisor's copy of a socket that the program is connecting.
+#[derive(Debug)]
+pub struct ProgramSocket {
+    pub(crate) fd: OwnedFd,
+    pub(crate) to: SocketAddr,
+}
+
+impl ProgramSocket {
+    /// Where the program wants to go.
+    pub fn destination(&self) -> SocketAddr {
+        self.to
+    }
+
+    /// Connects a datagram socket as the program asked, and returns the port that it will send from.
+    pub fn connect_datagram(&self) -> io::Result<u16> {
+        net::connect(&self.fd, &self.to)?;
+        Ok(self.local()?.port())
+    }
+
+    fn local(&self) -> io::Result<SocketAddr> {
+        Ok(net::getsockname(&self.fd)?.try_into()?)
+    }
+
+    /// Connects the socket to `door`. Returns our end, and the errno that the program's call ends with.
+    pub(crate) fn divert(&self, door: &TcpListener, gateway: Ipv4Addr) -> io::Result<(TcpStream, i32)> {
+        // Whoever is waiting already came by themselves, and is turned away.
+        for _ in (0..=BACKLOG).take_while(|_| door.accept().is_ok()) {}
+        // The address stays the one asked for wherever the box can reach it.
+        let ip = match self.to.ip().to_canonical() {
+            IpAddr::V4(ip) if ip.is_loopback() || ip & MASK == gateway & MASK => self.to.ip(),
+            IpAddr::V4(_) if self.to.is_ipv4() => gateway.into(),
+            IpAddr::V4(_) => gateway.to_ipv6_mapped().into(),
+            IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        };
+        let errno = match net::connect(&self.fd, &SocketAddr::new(ip, DOOR_PORT)) {
+            Ok(()) => 0,
+            Err(Errno::INPROGRESS) => libc::EINPROGRESS,
+            Err(error) => return Err(error.into()),
+        };
+        let (local, deadline) = (self.local()?, Instant::now() + PATIENCE);
+        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+            match door.accept() {
+                Ok((stream, peer)) => {
+                    if (peer.ip().to_canonical(), peer.port()) == (local.ip().to_canonical(), local.port()) {
+                        return Ok((stream, errno));
+                    }
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    let left = Timespec::try_from(left).map_err(io::Error::other)?;
+                    rustix::event::poll(&mut [PollFd::new(door, PollFlags::IN)], Some(&left))?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(Errno::TIMEDOUT.into())
+    }
+}

@@ -1,0 +1,193 @@
+//! Hears the box's watched system calls one at a time, and ends each as the supervisor says.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::MemfdFlags;
+use rustix::io::Errno;
+use rustix::net::{SocketType, sockopt};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+
+use crate::call::{Call, Destination, FileUse, Request, Thread, Use};
+use crate::error::{Error, Result, Step};
+use crate::filter::{Action, Filter, Shape};
+use crate::network::ProgramSocket;
+use crate::probe::Layer;
+use crate::sys::Listener;
+
+const MAX_KNOWN_THREADS: usize = 256;
+
+#[derive(Debug, Clone, Copy)]
+pub enum Answer {
+    /// The kernel carries the call out, under its own checks.
+    Continue,
+    /// The call ends with this errno.
+    Fail(i32),
+    /// The supervisor has done what was asked.
+    Done,
+}
+
+pub struct Observer {
+    pub(crate) listener: Listener,
+    pub(crate) filter: Filter,
+    pub(crate) door: TcpListener,
+    pub(crate) gateway: Ipv4Addr,
+    pub(crate) lists_programs: bool,
+    pub(crate) threads: HashMap<u32, Thread>,
+}
+
+impl Observer {
+    /// Waits for a call that needs an answer. `None` once the box has no process left.
+    pub fn next_call(&mut self) -> Result<Option<Call>> {
+        loop {
+            let heard = match self.listener.receive() {
+                Ok(heard) => heard,
+                // The caller was interrupted or killed.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => {
+                    let mut polled = [PollFd::new(&self.listener.0, PollFlags::IN)];
+                    rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None))
+                        .step("watch the box")?;
+                    match polled {
+                        [polled] if polled.revents().contains(PollFlags::HUP) => return Ok(None),
+                        _ => continue,
+                    }
+                }
+                Err(error) => return Err(Error::new("watch the box", error)),
+            };
+            let first = self.threads.is_empty();
+            let Some((syscall, action)) = self.filter.classify(&heard.data) else {
+                self.reply(heard.id, Answer::Fail(libc::ENOSYS));
+                continue;
+            };
+            let answer = match (self.decode(&heard, syscall, action), action) {
+                (Ok(Ok(call)), _) => return Ok(Some(call)),
+                (Ok(Err(answer)), _) => answer,
+                (Err(error), _)
+                    if first && matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)) =>
+                {
+                    return Err(
+                        Error::new("read the program's system calls", error).in_layer(Layer::Observer)
+                    );
+                }
+                // A call that cannot be read gets nothing that it would not get unwatched, and where it
+                // needs our consent, it does not have it.
+                (Err(_), Action::Refuse { errno, .. }) => Answer::Fail(errno),
+                (Err(error), Action::Watch(Shape::Exec(_) | Shape::Memfd)) if self.lists_programs => {
+                    Answer::Fail(error.raw_os_error().unwrap_or(libc::EPERM))
+                }
+                (Err(_), Action::Watch(_)) => Answer::Continue,
+            };
+            self.reply(heard.id, answer);
+        }
+    }
+
+    pub fn answer(&self, call: Call, answer: Answer) {
+        match call.request {
+            Request::Refused { errno, .. } => self.reply(call.id, Answer::Fail(errno)),
+            _ => self.reply(call.id, answer),
+        }
+    }
+
+    /// Connects the program's socket to the supervisor, in place of where it was going. Returns the
+    /// supervisor's end, and the answer that completes the call.
+    pub fn divert(&self, socket: &ProgramSocket) -> io::Result<(TcpStream, Answer)> {
+        let (stream, errno) = socket.divert(&self.door, self.gateway)?;
+        Ok((stream, if errno == 0 { Answer::Done } else { Answer::Fail(errno) }))
+    }
+
+    fn reply(&self, id: u64, answer: Answer) {
+        let errno = match answer {
+            Answer::Continue => None,
+            Answer::Fail(errno) => Some(errno),
+            Answer::Done => Some(0),
+        };
+        // Fails only when the caller has been killed meanwhile.
+        let _ = self.listener.reply(id, errno);
+    }
+
+    /// Gives the call, or the answer to one that the supervisor need not see.
+    fn decode(
+        &mut self,
+        heard: &libc::seccomp_notif,
+        syscall: &'static str,
+        action: Action,
+    ) -> io::Result<std::result::Result<Call, Answer>> {
+        let program = self.meet(heard.pid)?;
+        let (thread, args) = (self.threads.get(&heard.pid).ok_or(Errno::SRCH)?, &heard.data.args);
+        let request = match action {
+            Action::Refuse { errno, name } => Request::Refused { name: name.unwrap_or(syscall), errno },
+            Action::Watch(Shape::Exec(program)) => Request::Exec(thread.file(program, args)?),
+            Action::Watch(Shape::Open(file)) => Request::Files(vec![thread.opened_file(file, args)?]),
+            Action::Watch(Shape::Files(one, other)) => {
+                let files = [one].into_iter().chain(other).map(|file| thread.file(file, args));
+                Request::Files(files.collect::<io::Result<_>>()?)
+            }
+            Action::Watch(Shape::Memfd) => return self.make_memfd(heard, thread).map(|()| Err(Answer::Done)),
+            Action::Watch(Shape::Connect) => match thread.destination(args)? {
+                Some(Destination::Unix(path)) => {
+                    Request::ConnectUnix(FileUse { path, used: Use::Read, follow: true })
+                }
+                Some(Destination::Inet(to)) => match self.connection(heard, thread, to)? {
+                    Some(request) => request,
+                    None => return Ok(Err(Answer::Continue)),
+                },
+                None => return Ok(Err(Answer::Continue)),
+            },
+        };
+        Ok(Ok(Call { id: heard.id, syscall, pid: thread.pid, thread: thread.id, program, request }))
+    }
+
+    /// Makes sure that the thread is known, and returns what it is running.
+    fn meet(&mut self, host_id: u32) -> io::Result<Option<PathBuf>> {
+        if let Some(program) = self.threads.get(&host_id).and_then(|known| known.link("exe").ok()) {
+            return Ok(Some(program));
+        }
+        let thread = Thread::open(host_id)?;
+        let program = thread.link("exe").ok();
+        if self.threads.len() >= MAX_KNOWN_THREADS {
+            self.threads.clear();
+        }
+        self.threads.insert(host_id, thread);
+        Ok(program)
+    }
+
+    fn connection(
+        &self,
+        heard: &libc::seccomp_notif,
+        thread: &Thread,
+        to: SocketAddr,
+    ) -> io::Result<Option<Request>> {
+        let process = rustix::process::pidfd_open(
+            Pid::from_raw(thread.host_pid).ok_or(Errno::SRCH)?,
+            PidfdFlags::empty(),
+        )?;
+        self.listener.still_waiting(heard.id)?;
+        let [number, ..] = heard.data.args;
+        let socket = ProgramSocket {
+            fd: rustix::process::pidfd_getfd(process, number as i32, PidfdGetfdFlags::empty())?,
+            to,
+        };
+        Ok(match sockopt::socket_type(&socket.fd)? {
+            // Some clients call again to learn whether the first call has finished.
+            SocketType::STREAM if rustix::net::getpeername(&socket.fd).is_err() => {
+                Some(Request::Connect(socket))
+            }
+            SocketType::DGRAM => Some(Request::ConnectDatagram(socket)),
+            _ => None,
+        })
+    }
+
+    /// Landlock does not cover memfds, so under a list of programs we make them, unable ever to execute.
+    fn make_memfd(&self, heard: &libc::seccomp_notif, thread: &Thread) -> io::Result<()> {
+        let [name, flags, ..] = heard.data.args;
+        let asked = MemfdFlags::from_bits_retain(flags as u32);
+        let flags = (asked - MemfdFlags::EXEC) | MemfdFlags::NOEXEC_SEAL | MemfdFlags::CLOEXEC;
+        // Kernels before 6.3 cannot, and there programs fall back on a file in /dev/shm or /tmp.
+        let memfd = rustix::fs::memfd_create(thread.string(name)?, flags).map_err(|_| Errno::NOSYS)?;
+        self.listener.reply_with_fd(heard.id, memfd.as_fd(), asked.contains(MemfdFlags::CLOEXEC))
+    }
+}

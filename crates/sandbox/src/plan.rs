@@ -1,0 +1,102 @@
+//! What a box is to be: plain data, decided elsewhere.
+
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Plan {
+    /// The whole file tree, parents before children. Paths hold no links.
+    pub mounts: Vec<Mount>,
+    /// Paths in writable mounts that cannot be renamed or removed.
+    pub pins: Vec<PathBuf>,
+    pub home_files: Vec<HomeFile>,
+    /// Files and folders whose programs may start. `None`: any.
+    pub programs: Option<Vec<PathBuf>>,
+    pub program: OsString,
+    /// The whole argument list, with the program's own name first.
+    pub args: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: PathBuf,
+    /// The first address of the /15 that goes on the box's loopback. DNS listens there.
+    pub gateway: Ipv4Addr,
+    /// Whether the program may connect to its own TCP servers.
+    pub own_servers: bool,
+    pub nesting: Nesting,
+    pub watching: Watching,
+    pub limits: Limits,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Mount {
+    pub at: PathBuf,
+    pub source: Source,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Source {
+    /// The same path on the host, read-only, with an unprivileged user's rights whoever the caller is.
+    System,
+    /// The same path on the host, with the caller's rights.
+    Host {
+        writable: bool,
+    },
+    /// A host folder of ours that is kept between runs. Mount points are made in it.
+    Kept(PathBuf),
+    /// What the box already has at this path, made read-only.
+    ReadOnly,
+    /// Covers what the box has at this path: a file becomes unreadable, a folder empty.
+    Mask,
+    /// Private, writable and held in memory.
+    Scratch,
+    /// An empty read-only folder.
+    Sealed,
+    File(Vec<u8>),
+    Link(PathBuf),
+    Proc,
+    Dev,
+    /// The host's device at the same path, or a folder of devices.
+    Device,
+    /// A Unix socket whose listener goes to the supervisor.
+    Socket,
+}
+
+/// A file to write into scratch or kept space.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HomeFile {
+    pub at: PathBuf,
+    pub content: Vec<u8>,
+    /// Whether it takes the place of a file from an earlier run.
+    pub replace: bool,
+}
+
+/// How much an inner sandbox may do. Each step exposes more of the kernel.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Nesting {
+    None,
+    Userns,
+    Mounts,
+}
+
+/// Which calls the supervisor hears of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Watching {
+    /// Only those it must answer: connects, and execs when there is a list of programs.
+    Needed,
+    /// Also every exec, open for writing and refused call.
+    Light,
+    /// Also every other call that names a file.
+    All,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Limits {
+    pub scratch_bytes: u64,
+    pub cpu_seconds: u64,
+    pub processes: u64,
+    pub open_files: u64,
+    pub file_bytes: u64,
+    pub output_bytes: Option<u64>,
+}

@@ -1,0 +1,99 @@
+//! The last steps of init's child, which confines itself and becomes the program.
+
+use std::ffi::{CString, OsStr, c_int};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::process::{self, Resource, Rlimit, Signal};
+
+use crate::channel::{Build, Channel, Report};
+use crate::error::{Result, Step};
+use crate::filter::Filter;
+use crate::plan::{Limits, Plan};
+use crate::probe::Layer;
+use crate::{confine, sys};
+
+/// Returns only on failure, which it has reported.
+pub(crate) fn become_program(
+    build: &Build,
+    channel: &Channel,
+    streams: &[OwnedFd],
+    terminal: Option<BorrowedFd>,
+    handed: &[BorrowedFd],
+) -> c_int {
+    let report = match confine(build, channel, streams, terminal, handed) {
+        Ok(()) => Report::NotStarted(exec(&build.plan).raw_os_error().unwrap_or(libc::EINVAL)),
+        Err(error) => Report::Failed(error),
+    };
+    let _ = channel.send(&report, &[]);
+    127
+}
+
+fn confine(
+    build: &Build,
+    channel: &Channel,
+    streams: &[OwnedFd],
+    terminal: Option<BorrowedFd>,
+    handed: &[BorrowedFd],
+) -> Result<()> {
+    let plan = &build.plan;
+    take_streams(streams, terminal).step("connect the standard streams")?;
+    process::chdir(&plan.cwd).step(format_args!("start in {}", plan.cwd.display()))?;
+    sys::restore_default(Signal::PIPE);
+    sys::block_only(&[]);
+    confine::restrict(plan)?;
+    // From here on a watched call waits for the supervisor, which hears none until it has the listener.
+    let listener = sys::install_filter(&Filter::new(plan, build.idmapped).compile())
+        .needs(Layer::Seccomp, "install the seccomp filter")?;
+    set_limits(&plan.limits).step("set the limits")?;
+    channel.send(&Report::Ready, &[&[listener.as_fd()], handed].concat()).step("reach the supervisor")
+}
+
+fn take_streams(streams: &[OwnedFd], terminal: Option<BorrowedFd>) -> io::Result<()> {
+    process::setpgid(None, None)?;
+    if let Some(terminal) = terminal {
+        rustix::termios::tcsetpgrp(terminal, process::getpid())?;
+    }
+    let [input, output, errors] = streams else { return Err(rustix::io::Errno::BADF.into()) };
+    rustix::stdio::dup2_stdin(input)?;
+    rustix::stdio::dup2_stdout(output)?;
+    rustix::stdio::dup2_stderr(errors)?;
+    sys::close_all_on_exec()
+}
+
+fn set_limits(limits: &Limits) -> io::Result<()> {
+    for (resource, wanted) in [
+        // Init is counted too.
+        (Resource::Nproc, limits.processes.saturating_add(1)),
+        (Resource::Nofile, limits.open_files),
+        (Resource::Fsize, limits.file_bytes),
+        // The supervisor counts the whole box and names the limit. This only backs it.
+        (Resource::Cpu, limits.cpu_seconds.saturating_add(2)),
+        // The one size at which the kernel neither writes a core file nor starts the host's crash handler.
+        (Resource::Core, 1),
+    ] {
+        let limit = Some(process::getrlimit(resource).maximum.map_or(wanted, |most| most.min(wanted)));
+        process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+    }
+    Ok(())
+}
+
+fn exec(plan: &Plan) -> io::Error {
+    let attempt = |program: &OsStr, args: &mut dyn Iterator<Item = &OsStr>| -> io::Result<io::Error> {
+        let args = args.map(|arg| CString::new(arg.as_bytes()));
+        let env =
+            plan.env.iter().map(|(key, value)| CString::new([key.as_bytes(), value.as_bytes()].join(&b'=')));
+        let args = sys::Strings::new(args.collect::<std::result::Result<_, _>>()?);
+        let env = sys::Strings::new(env.collect::<std::result::Result<_, _>>()?);
+        Ok(sys::execve(&CString::new(program.as_bytes())?, &args, &env))
+    };
+    let args = plan.args.iter().map(AsRef::as_ref);
+    let (Ok(error) | Err(error)) = attempt(&plan.program, &mut args.clone());
+    if error.raw_os_error() == Some(libc::ENOEXEC) {
+        // As a shell would: a text file with no `#!` line is a shell script.
+        let shell = OsStr::new("/bin/sh");
+        let _ = attempt(shell, &mut [shell, &plan.program].into_iter().chain(args.skip(1)));
+    }
+    error
+}

@@ -1,0 +1,225 @@
+//! A box whose program runs: passes signals, keys and job control between it and the caller.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{self, Signal};
+use serde::{Deserialize, Serialize};
+
+use crate::channel::{Order, Report};
+use crate::error::{Result, Step};
+use crate::launch::Sandbox;
+use crate::streams::{Copier, Streams, Tally};
+use crate::sys;
+use crate::terminal::Terminal;
+
+/// The supervisor stops with the program only this soon after the user did something. Otherwise a
+/// program could stop the one process that holds it to its limits.
+const SUSPEND_WINDOW: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Status {
+    Exited(u8),
+    Signalled(i32),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Happening {
+    /// Time passed, or something was dealt with.
+    Nothing,
+    /// A folder given to [`Running::watch_folder`] changed, or is about to go unwatched for a while.
+    FolderChanged,
+    /// The supervisor got SIGTERM or SIGHUP, and has passed it on.
+    Terminate,
+    OutputFull,
+    Ended(Status),
+    /// The program's exec failed with this errno.
+    NotStarted(i32),
+}
+
+/// What became of the program's output.
+pub struct Outcome {
+    pub output_full: bool,
+    pub output_fault: Option<io::Error>,
+}
+
+pub struct Running {
+    sandbox: Sandbox,
+    terminal: Option<Terminal>,
+    blocked: Vec<Signal>,
+    signals: OwnedFd,
+    woken: OwnedFd,
+    tally: Arc<Tally>,
+    /// Keeps `woken` open until the box has ended.
+    copier: Option<Copier>,
+    asked_to_stop: Option<Instant>,
+    frozen: bool,
+}
+
+impl Running {
+    pub(crate) fn new(sandbox: Sandbox, streams: Streams, master: Option<OwnedFd>) -> io::Result<Self> {
+        // What the caller ignores, as under `nohup`, stays ignored.
+        let passed = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TSTP, Signal::USR1, Signal::USR2];
+        let own =
+            [Signal::TERM, Signal::CONT, Signal::WINCH, Signal::IO, Signal::TTIN, Signal::TTOU, Signal::XFSZ];
+        let blocked: Vec<_> =
+            passed.into_iter().filter(|&signal| !sys::is_ignored(signal)).chain(own).collect();
+        sys::block_only(&blocked);
+        let signals = sys::signalfd(&blocked)?;
+        let (woken, copier) = streams.start()?;
+        let mut terminal = None;
+        if let Some(master) = master {
+            copier.spawn(master.try_clone()?, terminal.insert(Terminal::new(master)?).screen)?;
+        }
+        let tally = copier.tally.clone();
+        let copier = Some(copier);
+        Ok(Self {
+            sandbox,
+            terminal,
+            blocked,
+            signals,
+            woken,
+            tally,
+            copier,
+            asked_to_stop: None,
+            frozen: false,
+        })
+    }
+
+    /// Asks for [`Happening::FolderChanged`] for as long as `folder` is open. Not every kernel can tell.
+    pub fn watch_folder(&self, folder: BorrowedFd) -> io::Result<()> {
+        sys::signal_on_change(folder)
+    }
+
+    /// Waits for at most `patience`.
+    pub fn wait(&mut self, patience: Duration) -> Result<Happening> {
+        if std::mem::take(&mut self.frozen) {
+            self.suspend();
+        }
+        if let Some(terminal) = &mut self.terminal {
+            terminal.follow();
+        }
+        let sources = [self.signals.as_fd(), self.woken.as_fd(), self.sandbox.channel.as_fd()];
+        let mut polled = Vec::from(sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+        polled.extend(self.terminal.as_ref().and_then(Terminal::interest));
+        poll(&mut polled, Some(patience)).step("watch the box")?;
+        let [signal, full, report, keys] = [0, 1, 2, 3].map(|at| polled.get(at).is_some_and(is_ready));
+        if let Some(terminal) = &mut self.terminal {
+            terminal.relay(keys);
+        }
+        match () {
+            () if full => Ok(Happening::OutputFull),
+            () if signal && let Some(happening) = self.pass_signals() => Ok(happening),
+            () if report => self.hear_init(),
+            () => Ok(Happening::Nothing),
+        }
+    }
+
+    fn pass_signals(&mut self) -> Option<Happening> {
+        let signal = sys::next_signal(&self.signals)?;
+        match signal {
+            Signal::IO => return Some(Happening::FolderChanged),
+            Signal::TERM | Signal::HUP => {
+                self.order(Order::SignalProgram(signal.as_raw()));
+                return Some(Happening::Terminate);
+            }
+            Signal::USR1 | Signal::USR2 => self.order(Order::SignalProgram(signal.as_raw())),
+            Signal::INT | Signal::QUIT => self.order(Order::SignalJob(signal.as_raw())),
+            Signal::TSTP => {
+                self.asked_to_stop = Some(Instant::now());
+                self.order(Order::SignalJob(signal.as_raw()));
+            }
+            _ => self.terminal.iter().for_each(Terminal::resize),
+        }
+        None
+    }
+
+    fn hear_init(&mut self) -> Result<Happening> {
+        match self.sandbox.channel.receive().step("watch the box")?.0 {
+            Report::Ended(status) => return Ok(Happening::Ended(status)),
+            Report::NotStarted(errno) => return Ok(Happening::NotStarted(errno)),
+            Report::Failed(error) => return Err(error),
+            Report::Stopped => {
+                let last_key = self.terminal.as_ref().and_then(|terminal| terminal.last_key);
+                if last_key.max(self.asked_to_stop).is_some_and(|when| when.elapsed() < SUSPEND_WINDOW) {
+                    self.order(Order::Freeze);
+                } else if self.terminal.is_some() {
+                    // No shell knows of this stop, so nobody else could end it.
+                    self.order(Order::Thaw);
+                }
+            }
+            Report::Frozen => {
+                self.frozen = true;
+                return Ok(Happening::FolderChanged);
+            }
+            Report::Ready | Report::Socket => {}
+        }
+        Ok(Happening::Nothing)
+    }
+
+    /// Stops the supervisor, so that the user's shell takes over. Returns after `fg` or `bg`.
+    fn suspend(&mut self) {
+        let typed = self.terminal.as_mut().and_then(|terminal| {
+            terminal.restore();
+            terminal.last_key.take()
+        });
+        sys::block_only(&Vec::from_iter(
+            self.blocked.iter().copied().filter(|&signal| signal != Signal::TSTP),
+        ));
+        // A raw terminal sent Ctrl-Z as a byte, so the rest of the user's job has not heard of it yet.
+        let _ = match self.asked_to_stop.take() < typed {
+            true => process::kill_current_process_group(Signal::TSTP),
+            false => process::kill_process(process::getpid(), Signal::TSTP),
+        };
+        sys::block_only(&self.blocked);
+        self.order(Order::Thaw);
+    }
+
+    fn order(&self, order: Order) {
+        // If init has gone, the next wait says so.
+        let _ = self.sandbox.channel.send(&order, &[]);
+    }
+
+    /// Kills whatever is left in the box, and returns once it is all gone.
+    pub fn end(&mut self) {
+        self.sandbox.end();
+    }
+
+    /// Waits for the last output to be taken, for at most `patience`, and gives the terminal back.
+    pub fn finish(mut self, patience: Option<Duration>) -> Outcome {
+        self.end();
+        self.copier = None;
+        let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
+        loop {
+            let mut polled =
+                [PollFd::new(&self.woken, PollFlags::empty()), PollFd::new(&self.signals, PollFlags::IN)];
+            let waited = poll(
+                &mut polled,
+                deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
+            );
+            let interrupted =
+                |signal| [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT].contains(&signal);
+            if polled.first().is_some_and(is_ready)
+                || !matches!(waited, Ok(1..))
+                || sys::next_signal(&self.signals).is_some_and(interrupted)
+            {
+                break;
+            }
+        }
+        let output_fault = self.tally.fault.get().map(|&fault| fault.into());
+        Outcome { output_full: self.tally.full.load(Ordering::SeqCst), output_fault }
+    }
+}
+
+fn poll(fds: &mut [PollFd], patience: Option<Duration>) -> io::Result<usize> {
+    let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
+    Ok(rustix::io::retry_on_intr(|| rustix::event::poll(fds, patience.as_ref()))?)
+}
+
+fn is_ready(polled: &PollFd) -> bool {
+    !polled.revents().is_empty()
+}

@@ -1,0 +1,184 @@
+//! The program's standard streams.
+//!
+//! Output always goes through pipes of ours. That lets it be counted, lets `/dev/stdout` be reopened, and
+//! keeps the program from truncating a log that it was only meant to append to. Input is handed over as
+//! it is where that is safe, so that what the program does not read is left for the next reader.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{FileType, Gid, Mode, Uid};
+use rustix::io::Errno;
+use rustix::pipe::PipeFlags;
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::isatty;
+
+use crate::identity::UNPRIVILEGED;
+use crate::tree;
+
+const BUFFER_BYTES: usize = 64 * 1024;
+const PIPEFS_MAGIC: u64 = 0x5049_5045;
+
+pub(crate) struct Streams {
+    /// What the program gets as descriptors 0, 1 and 2. `None` stands for the box's terminal.
+    inner: [Option<OwnedFd>; 3],
+    /// Our end of each output pipe, and where its bytes go.
+    outputs: Vec<(OwnedFd, BorrowedFd<'static>)>,
+    input: Option<OwnedFd>,
+    limit: Option<u64>,
+}
+
+/// What the threads that copy output have met.
+pub(crate) struct Tally {
+    room: AtomicU64,
+    pub(crate) full: AtomicBool,
+    pub(crate) fault: OnceLock<Errno>,
+}
+
+/// Held by each thread that copies output. The pipe wakes the supervisor with a byte when the limit is
+/// reached, and by closing when the last holder has gone.
+#[derive(Clone)]
+pub(crate) struct Copier {
+    pub(crate) tally: Arc<Tally>,
+    wake: Arc<OwnedFd>,
+}
+
+impl Streams {
+    pub(crate) fn of_caller(idmapped: bool, limit: Option<u64>) -> io::Result<Self> {
+        let pipe = || -> io::Result<(OwnedFd, OwnedFd)> {
+            let (reader, writer) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+            if idmapped {
+                rustix::fs::fchown(
+                    &reader,
+                    Some(Uid::from_raw(UNPRIVILEGED)),
+                    Some(Gid::from_raw(UNPRIVILEGED)),
+                )?;
+            }
+            Ok((reader, writer))
+        };
+        let (mut input, mut outputs) = (None, Vec::new());
+        let zero = match tree::file_type(stdin())? {
+            _ if isatty(stdin()) => None,
+            // Either would be a foothold outside: a folder in the file tree, a socket in the network.
+            FileType::Directory => return Err(io::Error::other("standard input is a folder")),
+            FileType::Socket => {
+                let (reader, writer) = pipe()?;
+                input = Some(writer);
+                Some(reader)
+            }
+            _ => {
+                // A pipe with no name is open to no one else, and `/dev/stdin` needs the right to read it.
+                if idmapped && rustix::fs::fstatfs(stdin())?.f_type as u64 == PIPEFS_MAGIC {
+                    rustix::fs::fchmod(stdin(), Mode::from(0o604))?;
+                }
+                Some(stdin().try_clone_to_owned()?)
+            }
+        };
+        let mut output = |to: BorrowedFd<'static>| -> io::Result<Option<OwnedFd>> {
+            if isatty(to) {
+                return Ok(None);
+            }
+            let (reader, writer) = pipe()?;
+            outputs.push((reader, to));
+            Ok(Some(writer))
+        };
+        let one = output(stdout())?;
+        let identity = |fd| rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
+        let two = match &one {
+            // One pipe for both keeps their lines in order.
+            Some(one) if identity(stdout())? == identity(stderr())? => Some(one.try_clone()?),
+            _ => output(stderr())?,
+        };
+        Ok(Self { inner: [zero, one, two], outputs, input, limit })
+    }
+
+    pub(crate) fn none() -> io::Result<Self> {
+        let null = || std::fs::File::open("/dev/null").map(|file| Some(file.into()));
+        Ok(Self { inner: [null()?, null()?, null()?], outputs: Vec::new(), input: None, limit: None })
+    }
+
+    pub(crate) fn take_inner(&mut self) -> [Option<OwnedFd>; 3] {
+        std::mem::take(&mut self.inner)
+    }
+
+    /// Starts the copying. Returns the end of the pipe that [`Copier`] describes, and a copier for more.
+    pub(crate) fn start(self) -> io::Result<(OwnedFd, Copier)> {
+        let (woken, wake) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
+        let room = AtomicU64::new(self.limit.unwrap_or(u64::MAX));
+        let tally = Arc::new(Tally { room, full: AtomicBool::new(false), fault: OnceLock::new() });
+        let copier = Copier { tally, wake: Arc::new(wake) };
+        for (from, to) in self.outputs {
+            copier.spawn(from, to)?;
+        }
+        if let Some(to) = self.input {
+            thread::Builder::new().spawn(move || copy(stdin(), to.as_fd(), |count| count))?;
+        }
+        Ok((woken, copier))
+    }
+}
+
+impl Copier {
+    pub(crate) fn spawn(&self, from: OwnedFd, to: BorrowedFd<'static>) -> io::Result<()> {
+        let copier = self.clone();
+        // `from` closes when the copy stops, so a program whose reader has gone gets SIGPIPE as outside.
+        let work = move || match copy(from.as_fd(), to, |count| copier.admit(count)) {
+            Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => {}
+            Err(Errno::IO) if isatty(&from) => {}
+            Err(fault) => drop(copier.tally.fault.set(fault)),
+        };
+        thread::Builder::new().spawn(work).map(drop)
+    }
+
+    /// How many of `count` more bytes fit under the limit.
+    fn admit(&self, count: usize) -> usize {
+        let take = |room: u64| Some(room.saturating_sub(count as u64));
+        let (Ok(room) | Err(room)) = self.tally.room.fetch_update(Ordering::SeqCst, Ordering::SeqCst, take);
+        if room < count as u64 && !self.tally.full.swap(true, Ordering::SeqCst) {
+            let _ = rustix::io::write(&self.wake, &[0]);
+        }
+        room.min(count as u64) as usize
+    }
+}
+
+/// Copies until the source ends, or `admit` lets less through than it is offered.
+fn copy(from: BorrowedFd, to: BorrowedFd, admit: impl Fn(usize) -> usize) -> Result<(), Errno> {
+    let mut buffer = Vec::with_capacity(BUFFER_BYTES);
+    loop {
+        buffer.clear();
+        let read = || rustix::io::read(from, rustix::buffer::spare_capacity(&mut buffer));
+        let count = match patiently(from, PollFlags::IN, read) {
+            // EIO is how a terminal says that its other end has closed.
+            Ok(0) | Err(Errno::IO) => return Ok(()),
+            result => result?,
+        };
+        buffer.truncate(admit(count));
+        let mut rest = buffer.as_slice();
+        while !rest.is_empty() {
+            let written = patiently(to, PollFlags::OUT, || rustix::io::write(to, rest))?;
+            rest = rest.get(written..).unwrap_or_default();
+        }
+        if buffer.len() < count {
+            return Ok(());
+        }
+    }
+}
+
+/// The caller's streams may be non-blocking, and are not ours to change.
+fn patiently(
+    fd: BorrowedFd,
+    ready: PollFlags,
+    mut call: impl FnMut() -> Result<usize, Errno>,
+) -> Result<usize, Errno> {
+    loop {
+        match call() {
+            Err(Errno::AGAIN | Errno::INTR) => {
+                rustix::io::retry_on_intr(|| rustix::event::poll(&mut [PollFd::new(&fd, ready)], None))?;
+            }
+            result => return result,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Mounts as descriptors. No function here follows a link, so nothing can be swapped for one midway.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOEXEC, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
+
+use crate::sys;
+
+pub(crate) const WRITABLE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+pub(crate) const READ_ONLY: u64 = WRITABLE | MOUNT_ATTR_RDONLY;
+/// A device on a read-only mount can be written, but not given to another owner or mode.
+pub(crate) const DEVICE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC | MOUNT_ATTR_RDONLY;
+
+pub(crate) fn open(from: impl AsFd, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
+    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    rustix::fs::openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+/// A handle on `path` itself, even if it is a link.
+pub(crate) fn handle(from: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
+    open(from, path, OFlags::PATH)
+}
+
+/// An absolute path in the box, as a path from the box's root.
+pub(crate) fn below_root(path: &Path) -> &Path {
+    match path.strip_prefix("/") {
+        Ok(rest) if !rest.as_os_str().is_empty() => rest,
+        _ => Path::new("."),
+    }
+}
+
+pub(crate) fn file_type(fd: impl AsFd) -> Result<FileType, Errno> {
+    rustix::fs::fstat(fd).map(|stat| FileType::from_raw_mode(stat.st_mode))
+}
+
+/// A detached copy of the mounts at and below `path`.
+pub(crate) fn copy(from: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
+    let flags =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    mount::open_tree(handle(from, path)?, "", flags | OpenTreeFlags::AT_EMPTY_PATH)
+}
+
+pub(crate) fn copy_with(from: impl AsFd, path: &Path, flags: u64) -> io::Result<OwnedFd> {
+    let mount = copy(from, path)?;
+    sys::set_mount_flags(mount.as_fd(), flags, None)?;
+    Ok(mount)
+}
+
+/// A detached new file system.
+pub(crate) fn fresh(kind: &str, options: &[(&str, &str)], flags: u64) -> Result<OwnedFd, Errno> {
+    let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (key, value) in [("source", kind)].iter().chain(options) {
+        mount::fsconfig_set_string(&context, *key, *value)?;
+    }
+    mount::fsconfig_create(&context)?;
+    mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::from_bits_retain(flags as u32))
+}
+
+pub(crate) fn attach(mount: impl AsFd, onto: impl AsFd) -> Result<(), Errno> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    mount::move_mount(mount, "", onto, "", flags)
+}
+
+/// Makes a file system of ours read-only through every mount of it.
+pub(crate) fn freeze(mount: impl AsFd) -> Result<(), Errno> {
+    let context =
+        mount::fspick(mount, "", mount::FsPickFlags::FSPICK_EMPTY_PATH | mount::FsPickFlags::FSPICK_CLOEXEC)?;
+    mount::fsconfig_set_flag(&context, "ro")?;
+    mount::fsconfig_reconfigure(&context)
+}
