@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use crate::Error;
+use crate::address::check_dialable;
 
 const MAX_NAME: usize = 253;
 const MAX_LABEL: usize = 63;
@@ -54,6 +55,16 @@ impl Host {
     /// Whether this is the name `localhost`.
     pub fn is_localhost(&self) -> bool {
         matches!(self, Host::Name(name) if name.0 == "localhost")
+    }
+
+    /// Whether `localhost:PORT` covers this host: that name, 127.0.0.1 or ::1.
+    pub(crate) fn is_loopback(&self) -> bool {
+        match self {
+            Host::Address(address) => {
+                address.to_canonical() == Ipv4Addr::LOCALHOST || *address == Ipv6Addr::LOCALHOST
+            }
+            Host::Name(_) => self.is_localhost(),
+        }
     }
 }
 
@@ -194,7 +205,7 @@ impl FromStr for HostRule {
                     .hint("name the service's port: \"localhost:8080\""));
             }
             if let Host::Address(address) = host {
-                crate::decide::check_dialable(*address)?;
+                check_dialable(*address)?;
             }
         }
         Ok(HostRule { hosts, port })

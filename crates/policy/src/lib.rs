@@ -2,10 +2,13 @@
 //!
 //! Enforcement, `could`, `audit` and the record all ask [`Rules::decide`], which does no I/O.
 
+mod address;
 mod caller;
 mod decide;
 mod error;
+mod glob;
 mod host;
+mod manifest;
 mod path;
 mod pattern;
 mod policy;
@@ -15,10 +18,11 @@ mod text;
 mod view;
 
 pub use caller::Caller;
-pub use decide::{Decision, Found, Rules, Verdict};
+pub use decide::{Decision, Found, Rules, Verdict, refused_calls};
 pub use error::Error;
 pub use host::{Host, HostName, HostRule, Hosts};
-pub use path::{is_credential, resolve};
+pub use manifest::{Chosen, Flag, KEYS, Key, Kind};
+pub use path::{holds_credentials, is_credential, resolve};
 pub use pattern::Pattern;
 pub use policy::{
     Agent, Capabilities, Grant, Home, Limits, Loopback, Nested, Network, Observe, OnDenial, Origin, Pin,

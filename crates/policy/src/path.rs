@@ -40,7 +40,7 @@ pub fn is_credential(path: &Path, home: &Path) -> bool {
 }
 
 /// Whether a grant of `folder` would take in a well-known place for keys and tokens.
-pub(crate) fn holds_credentials(folder: &Path, home: &Path) -> bool {
+pub fn holds_credentials(folder: &Path, home: &Path) -> bool {
     let above =
         |folder: &Path, places: &[&str]| places.iter().any(|place| Path::new(place).starts_with(folder));
     home.starts_with(folder)

@@ -1,9 +1,14 @@
 //! The one vocabulary for what a program can do: `read:PATH`, `host:NAME:PORT` and so on.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::Host;
+use crate::host::{authority_of, parse_port};
+use crate::manifest::{normal, without_tilde};
+use crate::{Caller, Error, Host};
+
+const KINDS: &[&str] = &["read", "write", "exec", "host", "socket", "publish", "device", "syscall"];
+const KINDS_NOT_BUILT: &[&str] = &["http", "tool", "model", "agent"];
 
 /// Something that a program does, or might.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -23,6 +28,36 @@ pub enum Subject {
 }
 
 impl Subject {
+    /// Reads a subject as the user types it. Paths start at the caller's folder; a bare program stays bare.
+    pub fn parse(text: &str, caller: &Caller) -> Result<Subject, Error> {
+        let (kind, target) = split_kind(text)?;
+        let path = || Ok::<_, Error>(normal(&caller.cwd.join(without_tilde(Path::new(target), caller)?)));
+        Ok(match kind {
+            "read" => Subject::Read(path()?),
+            "write" => Subject::Write(path()?),
+            "exec" if !target.contains('/') => Subject::Exec(target.trim().into()),
+            "exec" => Subject::Exec(path()?),
+            "socket" => Subject::Socket(path()?),
+            "host" => {
+                let (host, port) = authority_of(target.trim())?;
+                Subject::Host { host: host.parse()?, port }
+            }
+            "publish" => Subject::Publish(parse_port(target.trim())?),
+            "device" => Subject::Device(target.trim().trim_start_matches("/dev/").to_owned()),
+            _ => Subject::Syscall(target.trim().to_owned()),
+        })
+    }
+
+    /// The path, for the kinds that have one.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Subject::Read(path) | Subject::Write(path) | Subject::Exec(path) | Subject::Socket(path) => {
+                Some(path)
+            }
+            _ => None,
+        }
+    }
+
     /// The word before the colon.
     pub fn kind(&self) -> &'static str {
         match self {
@@ -53,5 +88,24 @@ impl Subject {
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.kind(), self.target())
+    }
+}
+
+/// Splits `KIND:TARGET`.
+pub(crate) fn split_kind(text: &str) -> Result<(&'static str, &str), Error> {
+    let (word, target) = text.split_once(':').unwrap_or((text, ""));
+    let word = word.trim().to_ascii_lowercase();
+    match KINDS.iter().find(|kind| **kind == word) {
+        Some(kind) if target.trim().is_empty() => {
+            Err(Error::new(format!("`{kind}:` needs a target after the colon")))
+        }
+        Some(kind) => Ok((kind, target)),
+        None if KINDS_NOT_BUILT.contains(&word.as_str()) && !target.starts_with("//") => {
+            Err(Error::new(format!("`{word}:` subjects are not built yet")))
+        }
+        None => Err(Error::new(format!("`{text}` is not a subject")).hint(format!(
+            "write KIND:TARGET, such as read:./notes or host:example.com:443; the kinds are {}",
+            KINDS.join(", ")
+        ))),
     }
 }

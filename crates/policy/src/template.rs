@@ -45,6 +45,11 @@ impl Template {
         Ok(Template(parts))
     }
 
+    pub(crate) fn after(mut self, prefix: impl Into<OsString>) -> Template {
+        self.0.insert(0, Part::Text(prefix.into()));
+        self
+    }
+
     /// The text as a manifest would spell it.
     pub fn written(&self) -> String {
         let spell = |part: &Part| match part {

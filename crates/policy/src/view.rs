@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use crate::Origin;
+use crate::{Grant, Origin};
 
 /// What is where in the box. Every path is canonical.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -14,6 +14,10 @@ pub struct View {
     /// Folders inside `Write` entries that cannot be renamed or removed. Their contents stay writable.
     pub pins: BTreeSet<PathBuf>,
     pub home: PathBuf,
+    /// Where no grant reaches, masked or not: `fs_hide`, and stockade's own folders. It only explains denials.
+    pub withheld: Vec<Grant<PathBuf>>,
+    /// Those `Hidden` entries that are folders. To list one is a harmless probe.
+    pub masked_folders: BTreeSet<PathBuf>,
 }
 
 /// One place in the box, and why it is there.

@@ -1,17 +1,25 @@
-//! The one place that says whether a subject is allowed.
+//! The one place that says whether a subject is allowed, why, and what would change that.
+
+mod devices;
+mod files;
+mod fix;
+mod hosts;
+mod probes;
+mod syscalls;
 
 use std::borrow::Cow;
-use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Grant, Host, Origin, Policy, Subject, View};
+pub use syscalls::refused_calls;
+
+use crate::{Grant, Origin, Policy, Subject, View};
 
 /// Where the thing that a subject needs exists: the file, or the parent folder for a create.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Found {
-    /// Also the value for subjects that are not paths.
+    /// Also the value for subjects that are not paths. For a socket: the box itself listens there.
     InBox,
     HostOnly,
     Nowhere,
@@ -39,6 +47,32 @@ pub struct Decision {
     pub origin: Option<Origin>,
 }
 
+impl Decision {
+    fn allow(reason: impl Into<Cow<'static, str>>) -> Decision {
+        Decision { verdict: Verdict::Allow, reason: reason.into(), fix: None, quiet: false, origin: None }
+    }
+
+    fn deny(reason: impl Into<Cow<'static, str>>) -> Decision {
+        Decision { verdict: Verdict::Deny, ..Decision::allow(reason) }
+    }
+
+    fn absent() -> Decision {
+        Decision { verdict: Verdict::Absent, ..Decision::allow("it does not exist on the host either") }
+    }
+
+    fn by(self, origin: &Origin) -> Decision {
+        Decision { origin: Some(origin.clone()), ..self }
+    }
+
+    fn fix(self, fix: impl Into<String>) -> Decision {
+        Decision { fix: Some(fix.into()), ..self }
+    }
+
+    fn quiet_if(self, quiet: bool) -> Decision {
+        Decision { quiet: self.quiet || quiet, ..self }
+    }
+}
+
 /// A policy as it applies to this host.
 #[derive(Debug, Clone, Default)]
 pub struct Rules {
@@ -49,26 +83,29 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn decide(&self, _subject: &Subject, _found: Found) -> Decision {
-        Decision {
-            verdict: Verdict::Deny,
-            reason: "not granted".into(),
-            fix: None,
-            quiet: false,
-            origin: None,
-        }
+    /// Decides one subject, whose path must be canonical.
+    pub fn decide(&self, subject: &Subject, found: Found) -> Decision {
+        let decision = match subject {
+            Subject::Read(path) => self.read(path, found),
+            Subject::Write(path) => self.write(path, found),
+            Subject::Exec(path) => self.exec(path, found),
+            Subject::Socket(path) => self.socket(path, found),
+            Subject::Host { host, port } => self.host(host, *port),
+            Subject::Publish(port) => self.publish(*port),
+            Subject::Device(name) => self.device(name),
+            Subject::Syscall(name) => syscalls::decide(name, self.policy.agent.nested),
+        };
+        self.settle(decision, subject)
     }
-    pub fn expects(&self, _subject: &Subject) -> bool {
-        false
-    }
-    pub fn pinned(&self, _host: &Host, _port: u16) -> Option<SocketAddr> {
-        None
-    }
-    pub fn decide_address(&self, host: &Host, port: u16, _address: IpAddr) -> Decision {
-        self.decide(&Subject::Host { host: host.clone(), port: Some(port) }, Found::InBox)
-    }
-}
 
-pub(crate) fn check_dialable(_address: IpAddr) -> Result<(), Error> {
-    Ok(())
+    /// Whether a denial of `subject` is expected: the manifest says so, or it is a harmless probe.
+    pub fn expects(&self, subject: &Subject) -> bool {
+        self.policy.quiet.iter().any(|pattern| pattern.value.matches(subject))
+            || probes::is_harmless(subject, &self.view.home)
+    }
+
+    fn settle(&self, decision: Decision, subject: &Subject) -> Decision {
+        let expected = decision.verdict == Verdict::Deny && self.expects(subject);
+        decision.quiet_if(expected)
+    }
 }

@@ -1,0 +1,209 @@
+//! Decisions on paths. They read the same [`View`](crate::View) that the box's mounts are made from.
+
+use std::path::Path;
+
+use super::{Decision, Found, Rules, Verdict, devices, fix, probes, syscalls};
+use crate::path::holds_credentials;
+use crate::text::shell_path;
+use crate::{Entry, Flag, Nested, Origin, Place, is_credential};
+
+/// Folders that everybody uses. A fix names a file in one of these, never the folder.
+const SHARED: &[&str] =
+    &["/tmp", "/var/tmp", "/dev/shm", "/run", "/var", "/var/log", "/opt", "/srv", "/mnt", "/home"];
+const SYSTEM: &[&str] =
+    &["/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr", "/nix", "/gnu"];
+
+impl Rules {
+    pub(super) fn read(&self, path: &Path, found: Found) -> Decision {
+        let covering = self.view.covering(path);
+        match (covering.map(|(at, entry)| (at, &entry.place, &entry.origin)), found) {
+            (_, Found::Nowhere) => Decision::absent(),
+            (Some((at, Place::Hidden, origin)), _) => {
+                // `git status` and `grep -r` list every folder, and find this one empty.
+                hidden(origin).quiet_if(at == path && self.view.masked_folders.contains(at))
+            }
+            (Some((_, Place::Read | Place::Write | Place::Guarded | Place::System, origin)), _) => {
+                Decision::allow("it is readable in the box").by(origin)
+            }
+            (Some((_, Place::Device, origin)), _) => Decision::allow("declared in devices").by(origin),
+            (Some((_, Place::Scratch | Place::Kept(_) | Place::Proc | Place::Dev, origin)), Found::InBox) => {
+                Decision::allow("it is the box's own").by(origin)
+            }
+            (Some((at, Place::File(_) | Place::Link(_) | Place::Socket | Place::Sealed, origin)), _)
+                if at == path =>
+            {
+                Decision::allow("it is the box's own").by(origin)
+            }
+            _ if self.view.leads_to_entry(path) => {
+                Decision::allow("the box sees only what is granted in this folder")
+            }
+            _ => self.out_of_reach(path).unwrap_or_else(|| {
+                Decision::deny(self.not_granted(path)).fix(fix::add_path(path, "fs_read", Flag::Read))
+            }),
+        }
+    }
+
+    pub(super) fn write(&self, path: &Path, found: Found) -> Decision {
+        let Some((at, Entry { place, origin })) = self.view.covering(path) else {
+            return self.unwritable(path, found);
+        };
+        match (place, found) {
+            (Place::Hidden, Found::InBox | Found::HostOnly) => hidden(origin),
+            (_, Found::Nowhere) => Decision::absent(),
+            (Place::Write, _) => Decision::allow("granted in fs_write").by(origin),
+            (Place::Device, _) => Decision::allow("declared in devices").by(origin),
+            (Place::Scratch, Found::InBox) => {
+                Decision::allow("it is scratch space, discarded after the run").by(origin)
+            }
+            (Place::Kept(_), Found::InBox) => {
+                Decision::allow("it is in the box's persistent home").by(origin)
+            }
+            (Place::Scratch | Place::Kept(_), _) => {
+                self.unwritable(path, found).quiet_if(probes::is_tool_state(path, &self.view.home))
+            }
+            (Place::Dev, _) if path.strip_prefix(at).is_ok_and(devices::is_standard) => {
+                Decision::allow("every box has this device").by(origin)
+            }
+            (Place::Proc, Found::InBox) => self.write_proc(path).by(origin),
+            (Place::Guarded, _) => self.guarded(at, origin),
+            (Place::File(_) | Place::Link(_) | Place::Socket, _) => {
+                Decision::deny("stockade made it for the box, read-only").by(origin)
+            }
+            (Place::Read | Place::System, _) => self.out_of_reach(path).unwrap_or_else(|| {
+                let reason = match origin {
+                    Origin::BuiltIn(what) => format!("it is read-only ({what})"),
+                    _ => "it is granted only in fs_read".to_owned(),
+                };
+                // The most specific grant decides, so one on the parent would lose to this entry.
+                Decision::deny(reason).by(origin).fix(self.write_fix(path, at == path))
+            }),
+            (Place::Dev | Place::Proc | Place::Sealed, _) => self.unwritable(path, found),
+        }
+    }
+
+    pub(super) fn exec(&self, path: &Path, found: Found) -> Decision {
+        let read = self.read(path, found);
+        let Some(programs) = &self.programs else {
+            return match read.verdict {
+                Verdict::Allow => Decision::allow("there is no exec list, so any program in the box may run"),
+                _ => read,
+            };
+        };
+        if read.verdict == Verdict::Absent
+            || read.verdict == Verdict::Deny && self.out_of_reach(path).is_some()
+        {
+            return read;
+        }
+        match (programs.iter().find(|program| path.starts_with(&program.value)), read.verdict) {
+            (Some(program), Verdict::Allow) => Decision::allow("on the exec list").by(&program.origin),
+            (Some(_), _) => read,
+            (None, Verdict::Allow) => {
+                Decision::deny("not on the exec list").fix(fix::add_path(path, "exec", Flag::Exec))
+            }
+            (None, _) => {
+                let both = fix::add_path(path, "exec and to fs_read", Flag::Exec);
+                Decision::deny("not on the exec list, and not granted")
+                    .fix(format!("{both} --read {}", shell_path(path)))
+            }
+        }
+    }
+
+    pub(super) fn socket(&self, path: &Path, found: Found) -> Decision {
+        match (self.view.covering(path).map(|(_, entry)| (&entry.place, &entry.origin)), found) {
+            (Some((Place::Socket, origin)), _) => Decision::allow("declared in sockets").by(origin),
+            (_, Found::Nowhere) => Decision::absent(),
+            (Some((Place::Hidden, origin)), _) => hidden(origin),
+            (Some((Place::Scratch | Place::Kept(_) | Place::Write, _)), Found::InBox) => {
+                Decision::allow("the box itself listens there")
+            }
+            (_, Found::InBox) if path.is_relative() => {
+                Decision::allow("the box has abstract sockets of its own")
+            }
+            _ if path.is_relative() => Decision::deny("the host's abstract sockets are out of reach"),
+            _ if path.starts_with("/dev") && !path.starts_with("/dev/shm") => {
+                Decision::deny("the box has its own /dev")
+            }
+            _ => self.out_of_reach(path).unwrap_or_else(|| {
+                Decision::deny("not declared in sockets")
+                    .fix(format!("add {} to sockets", fix::in_manifest(path)))
+            }),
+        }
+    }
+
+    fn unwritable(&self, path: &Path, found: Found) -> Decision {
+        if found == Found::Nowhere {
+            return Decision::absent();
+        }
+        self.out_of_reach(path)
+            .unwrap_or_else(|| Decision::deny(self.not_granted(path)).fix(self.write_fix(path, false)))
+    }
+
+    /// The denial for a path that a new file grant would not open.
+    fn out_of_reach(&self, path: &Path) -> Option<Decision> {
+        if let Some(hider) = self.view.withheld.iter().find(|hider| path.starts_with(&hider.value)) {
+            return Some(hidden(&hider.origin));
+        }
+        if let Some((_, Entry { place: Place::Hidden, origin })) = self.view.covering(path) {
+            return Some(hidden(origin));
+        }
+        match path.strip_prefix("/dev") {
+            Ok(name) if name.starts_with("shm") => None,
+            Ok(name) => Some(devices::undeclared(name)),
+            _ if path.starts_with("/proc") => {
+                Some(Decision::deny("/proc shows only the box's own processes"))
+            }
+            _ if path.starts_with("/sys") => Some(Decision::deny("/sys is read-only, and shows no hardware")),
+            _ => None,
+        }
+    }
+
+    fn not_granted(&self, path: &Path) -> &'static str {
+        if is_credential(path, &self.view.home) {
+            "not granted, and a well-known place for credentials"
+        } else {
+            "not granted"
+        }
+    }
+
+    fn write_proc(&self, path: &Path) -> Decision {
+        // These links lead to what the program already has open, such as the pipe behind /dev/stdout.
+        if path.parent().is_some_and(|folder| folder.ends_with("fd")) {
+            Decision::allow("it is one of the box's open files")
+        } else if path.starts_with("/proc/sys") || path.iter().count() < 4 {
+            Decision::deny("no box may change the kernel's settings")
+        } else if self.policy.agent.nested == Nested::None {
+            Decision::deny("/proc is read-only").fix(syscalls::set_nested(Nested::Userns))
+        } else {
+            Decision::allow("`nested` makes the box's /proc writable")
+        }
+    }
+
+    /// Only a grant of the guarded path itself lifts its guard.
+    fn guarded(&self, at: &Path, origin: &Origin) -> Decision {
+        let lift = fix::add_path(at, "fs_write", Flag::Write);
+        Decision::deny(format!("it is read-only, as it takes effect outside the box ({origin})"))
+            .by(origin)
+            .fix(format!("change it from outside the box, or {lift}"))
+    }
+
+    /// Tools write beside a file and rename, so a fix names the folder, unless that would hand over far more.
+    fn write_fix(&self, path: &Path, exactly: bool) -> String {
+        let is_system = SYSTEM.iter().any(|folder| path.starts_with(folder));
+        let home = &self.view.home;
+        let too_wide = |folder: &Path| {
+            SHARED.iter().chain(SYSTEM).any(|wide| folder == Path::new(wide))
+                || holds_credentials(folder, home)
+                || is_credential(folder, home)
+        };
+        let target = path.parent().filter(|folder| !exactly && !too_wide(folder)).unwrap_or(path);
+        let grant = fix::add_path(target, "fs_write", Flag::Write);
+        if is_system { format!("write to the workspace instead, or {grant}") } else { grant }
+    }
+}
+
+fn hidden(origin: &Origin) -> Decision {
+    match origin {
+        Origin::BuiltIn(what) => Decision::deny(format!("hidden from the box ({what})")).by(origin),
+        _ => Decision { fix: fix::unhide(origin), ..Decision::deny("hidden by fs_hide").by(origin) },
+    }
+}

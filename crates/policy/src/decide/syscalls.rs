@@ -1,0 +1,84 @@
+//! The system calls that the box refuses. A test holds this list equal to the filter's own.
+
+use super::Decision;
+use crate::Nested;
+
+struct Group {
+    reason: &'static str,
+    /// The `nested` value from which these calls are allowed.
+    lifted: Option<Nested>,
+    /// Everyday programs try these, and carry on without them.
+    probe: bool,
+    /// A call that is refused only for some arguments has those in brackets.
+    names: &'static [&'static str],
+}
+
+const fn never(reason: &'static str, names: &'static [&'static str]) -> Group {
+    Group { reason, lifted: None, probe: false, names }
+}
+
+const fn probe(reason: &'static str, names: &'static [&'static str]) -> Group {
+    Group { probe: true, ..never(reason, names) }
+}
+
+const fn until(nested: Nested, reason: &'static str, names: &'static [&'static str]) -> Group {
+    Group { lifted: Some(nested), ..never(reason, names) }
+}
+
+#[rustfmt::skip]
+const GROUPS: &[Group] = &[
+    until(Nested::Userns, "a user namespace exposes kernel code that is otherwise root's",
+        &["setns", "chroot", "clone(CLONE_NEWUSER)", "unshare"]),
+    until(Nested::Mounts, "the mounts carry the file policy",
+        &["mount", "umount2", "pivot_root", "open_tree", "open_tree_attr", "move_mount", "fsopen", "fsconfig",
+          "fsmount", "fspick", "mount_setattr"]),
+    probe("io_uring does its work out of the filter's sight", &["io_uring_setup", "io_uring_enter", "io_uring_register"]),
+    never("it reaches into another process", &["ptrace", "process_vm_readv", "process_vm_writev", "pidfd_getfd"]),
+    never("the kernel's keyrings are shared with the caller", &["add_key", "request_key", "keyctl"]),
+    never("it is a common way into the kernel", &["bpf", "perf_event_open", "userfaultfd", "modify_ldt", "fanotify_init"]),
+    never("it opens a file without its path", &["open_by_handle_at"]),
+    never("it concerns the whole machine",
+        &["init_module", "finit_module", "delete_module", "kexec_load", "kexec_file_load", "reboot", "swapon", "swapoff",
+          "acct", "settimeofday", "clock_settime", "syslog", "quotactl", "quotactl_fd", "iopl", "ioperm", "vhangup",
+          "uselib"]),
+    never("it types into a terminal", &["ioctl(TIOCSTI)", "ioctl(TIOCLINUX)"]),
+    never("other kinds of socket can leave the network namespace, or load kernel modules", &["socket(family)"]),
+    // Go's servers try multipath TCP first, and login tools try the audit socket.
+    probe("other protocols are past Landlock's port rules, or load kernel modules", &["socket(protocol)"]),
+    probe("the filter cannot follow it; programs fall back on an older call", &["clone3", "openat2", "memfd_secret"]),
+    never("a set-id file would give its owner's rights to others on the host", &["chmod(set-id)"]),
+    never("32-bit and x32 calls have numbers of their own", &["foreign_abi"]),
+];
+
+fn in_force(nested: Nested) -> impl Iterator<Item = &'static Group> {
+    GROUPS.iter().filter(move |group| group.lifted.is_none_or(|lifted| nested < lifted))
+}
+
+/// The name of each call that is refused, with the reason.
+pub fn refused_calls(nested: Nested) -> impl Iterator<Item = (&'static str, &'static str)> {
+    in_force(nested).flat_map(|group| group.names.iter().map(|name| (*name, group.reason)))
+}
+
+pub(super) fn is_probe(name: &str) -> bool {
+    GROUPS.iter().any(|group| group.probe && group.names.contains(&name))
+}
+
+pub(super) fn decide(name: &str, nested: Nested) -> Decision {
+    match in_force(nested).find(|group| group.names.contains(&name)) {
+        Some(Group { reason, lifted: Some(lifted), .. }) => Decision::deny(*reason).fix(set_nested(*lifted)),
+        Some(group) => Decision::deny(group.reason),
+        None => {
+            let of_this_call =
+                |refused: &&str| refused.strip_prefix(name).is_some_and(|rest| rest.starts_with('('));
+            let forms: Vec<_> = refused_calls(nested).map(|(name, _)| name).filter(of_this_call).collect();
+            match forms.as_slice() {
+                [] => Decision::allow("it is not among the refused calls"),
+                _ => Decision::allow(format!("it is refused only as {}", forms.join(" and "))),
+            }
+        }
+    }
+}
+
+pub(super) fn set_nested(nested: Nested) -> String {
+    format!("set nested = \"{nested}\" under [agent]")
+}

@@ -1,0 +1,199 @@
+//! Every key of a manifest, in one table: its type, its meaning, and how it changes a policy.
+
+use super::field::Field;
+use super::values;
+use crate::{Error, Grant, Home, Loopback, Nested, Observe, OnDenial, Pattern, Policy, Template};
+
+/// One key of a manifest.
+pub struct Key {
+    /// Empty for a key that comes before all tables.
+    pub table: &'static str,
+    pub name: &'static str,
+    pub kind: Kind,
+    pub description: &'static str,
+    pub(super) set: fn(&mut Policy, &Field) -> Result<(), Error>,
+}
+
+/// The type of a key's value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Text,
+    /// One of these words. The first is the default.
+    Choice(&'static [&'static str]),
+    /// A whole number, at least 1.
+    Number,
+    /// A list of strings.
+    List,
+    /// A list of port numbers.
+    Ports,
+    /// A table of strings.
+    Pairs,
+}
+
+const BACKENDS: &[&str] = &["native"];
+
+/// A row of [`KEYS`] for a key that replaces one setting.
+macro_rules! scalar {
+    ($table:literal, $name:literal, $kind:expr, $description:literal, |$p:ident, $f:ident| $set:expr) => {
+        Key {
+            table: $table,
+            name: $name,
+            kind: $kind,
+            description: $description,
+            set: |$p, $f| {
+                $set;
+                Ok(())
+            },
+        }
+    };
+}
+
+const fn key(
+    table: &'static str,
+    name: &'static str,
+    kind: Kind,
+    description: &'static str,
+    set: fn(&mut Policy, &Field) -> Result<(), Error>,
+) -> Key {
+    Key { table, name, kind, description, set }
+}
+
+/// The keys that are built. The parser knows no others.
+#[rustfmt::skip]
+pub static KEYS: &[Key] = &[
+    // The loader follows `extends` itself, before any key is set.
+    key("", "extends", Kind::List, "Manifest files that this one builds on.", |_, _| Ok(())),
+
+    scalar!("agent", "name", Kind::Text, "The agent's name, in records and for its persistent home.",
+        |p, f| p.agent.name = Some(f.read(values::agent_name)?)),
+    key("agent", "command", Kind::List, "The program to run, and its arguments.", command),
+    key("agent", "model_command", Kind::List, "Another name for `command`.", command),
+    key("agent", "env", Kind::Pairs, "Variables to set in the box.", env),
+    key("agent", "pass_env", Kind::List, "The caller's variables to hand in.", pass_env),
+    key("agent", "files", Kind::Pairs, "Files to write into the box's home, and their text.", files),
+    scalar!("agent", "home", Kind::Choice(Home::WORDS), "Whether the box's home lasts between runs.",
+        |p, f| p.agent.home = f.choice(Home::WORDS, Home::from_word)?),
+    key("agent", "backend", Kind::Choice(BACKENDS), "Where the box is made.",
+        |_, f| f.choice(BACKENDS, |word| BACKENDS.contains(&word).then_some(()))),
+    scalar!("agent", "nested", Kind::Choice(Nested::WORDS), "What an inner sandbox may use.",
+        |p, f| p.agent.nested = f.choice(Nested::WORDS, Nested::from_word)?),
+
+    key("capabilities", "fs_read", Kind::List, "Files and folders that the box may read.",
+        |p, f| f.add_paths_to(&mut p.capabilities.fs_read)),
+    key("capabilities", "fs_write", Kind::List, "Files and folders that the box may read and write.",
+        |p, f| f.add_paths_to(&mut p.capabilities.fs_write)),
+    key("capabilities", "fs_hide", Kind::List, "Files and folders to hide inside granted folders.",
+        |p, f| f.add_paths_to(&mut p.capabilities.fs_hide)),
+    key("capabilities", "exec", Kind::List, "The only programs that may run, besides the command.",
+        |p, f| f.add_to(p.capabilities.exec.get_or_insert_default(), |text| values::program(text, f.folder(), f.caller))),
+    key("capabilities", "network", Kind::List, "Hosts that the box may connect to.",
+        |p, f| f.add_to(&mut p.capabilities.network, str::parse)),
+    key("capabilities", "sockets", Kind::List, "Unix sockets of the host that the box may connect to.",
+        |p, f| f.add_paths_to(&mut p.capabilities.sockets)),
+    key("capabilities", "devices", Kind::List, "Devices to hand in: `gpu`, or a name below /dev.",
+        |p, f| f.add_to(&mut p.capabilities.devices, values::device)),
+    key("capabilities", "publish", Kind::Ports, "Ports of the box to offer on the host's loopback.", publish),
+
+    scalar!("limits", "max_wall_sec", Kind::Number, "Seconds that the run may last.",
+        |p, f| p.limits.max_wall_sec = Some(f.limit()?)),
+    scalar!("limits", "max_output_kb", Kind::Number, "KiB of stdout plus stderr.",
+        |p, f| p.limits.max_output_kb = Some(f.limit()?)),
+    scalar!("limits", "max_memory_mb", Kind::Number, "MiB of memory written by the whole box.",
+        |p, f| p.limits.max_memory_mb = f.limit()?),
+    scalar!("limits", "max_cpu_sec", Kind::Number, "Seconds of processor time.",
+        |p, f| p.limits.max_cpu_sec = f.limit()?),
+    scalar!("limits", "max_processes", Kind::Number, "Processes and threads at one time.",
+        |p, f| p.limits.max_processes = f.limit()?),
+    scalar!("limits", "max_open_files", Kind::Number, "Open files in one process.",
+        |p, f| p.limits.max_open_files = f.limit()?),
+    scalar!("limits", "max_file_mb", Kind::Number, "MiB in one file.",
+        |p, f| p.limits.max_file_mb = f.limit()?),
+    scalar!("limits", "max_record_mb", Kind::Number, "MiB in the run's record.",
+        |p, f| p.limits.max_record_mb = f.limit()?),
+
+    scalar!("policy", "on_denial", Kind::Choice(OnDenial::WORDS), "Whether a denial turns exit status 0 into 123.",
+        |p, f| p.on_denial = f.choice(OnDenial::WORDS, OnDenial::from_word)?),
+    scalar!("policy", "observe", Kind::Choice(Observe::WORDS), "Which system calls are recorded.",
+        |p, f| p.observe = f.choice(Observe::WORDS, Observe::from_word)?),
+    key("policy", "quiet", Kind::List, "Denials that are expected, and never fail a run.",
+        |p, f| f.add_to(&mut p.quiet, |text| Pattern::parse(text, f.folder(), f.caller))),
+
+    key("network", "resolve", Kind::Pairs, "Fixed addresses for host names.", resolve),
+    scalar!("network", "loopback", Kind::Choice(Loopback::WORDS), "Which ports of its own loopback the box may use.",
+        |p, f| p.network.loopback = f.choice(Loopback::WORDS, Loopback::from_word)?),
+];
+
+pub(super) fn find(table: &str, name: &str) -> Option<&'static Key> {
+    KEYS.iter().find(|key| key.table == table && key.name == name)
+}
+
+pub(super) fn is_table(name: &str) -> bool {
+    !name.is_empty() && KEYS.iter().any(|key| key.table == name)
+}
+
+/// A command is one value, so a nearer one replaces it whole.
+fn command(policy: &mut Policy, field: &Field) -> Result<(), Error> {
+    let words = field.list()?;
+    let Some((program, arguments)) = words.split_first() else {
+        return Err(
+            field.at_name(Error::new("the command is empty").hint("name a program, or remove the key"))
+        );
+    };
+    policy.agent.command = vec![program.read(|text| values::first_word(text, field.folder(), field.caller))?];
+    for argument in arguments {
+        policy.agent.command.push(argument.read(Template::parse)?);
+    }
+    Ok(())
+}
+
+fn env(policy: &mut Policy, field: &Field) -> Result<(), Error> {
+    for pair in field.pairs()? {
+        policy.agent.env.insert(pair.read_name(values::variable)?, pair.read(Template::parse)?);
+    }
+    Ok(())
+}
+
+fn pass_env(policy: &mut Policy, field: &Field) -> Result<(), Error> {
+    for entry in field.list()? {
+        let name = entry.read(values::variable)?;
+        if !policy.agent.pass_env.contains(&name) {
+            policy.agent.pass_env.push(name);
+        }
+    }
+    Ok(())
+}
+
+fn files(policy: &mut Policy, field: &Field) -> Result<(), Error> {
+    for pair in field.pairs()? {
+        let path = pair.read_name(values::home_file)?;
+        let nests = |other: &&std::path::PathBuf| {
+            **other != path && (other.starts_with(&path) || path.starts_with(other))
+        };
+        if let Some(other) = policy.agent.files.keys().find(nests) {
+            let clash = format!(
+                "`{}` and `~/{}` cannot both be files: one lies in the other",
+                pair.name,
+                other.display()
+            );
+            return Err(pair.at_name(Error::new(clash)));
+        }
+        policy.agent.files.insert(path, pair.read(Template::parse)?);
+    }
+    Ok(())
+}
+
+fn publish(policy: &mut Policy, field: &Field) -> Result<(), Error> {
+    for entry in field.list()? {
+        let port = u16::try_from(entry.number(u16::MAX.into())?).unwrap_or(u16::MAX);
+        values::add(&mut policy.capabilities.publish, port, entry.origin());
+    }
+    Ok(())
+}
+
+fn resolve(policy: &mut Policy, field: &Field) -> Result<(), Error> {
+    for pair in field.pairs()? {
+        let name = pair.read_name(values::pinned_name)?;
+        policy.network.resolve.insert(name, Grant { value: pair.read(values::pin)?, origin: pair.origin() });
+    }
+    Ok(())
+}

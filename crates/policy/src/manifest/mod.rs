@@ -1,0 +1,145 @@
+//! From a manifest and the files that it extends to a [`Policy`].
+
+mod field;
+mod file;
+mod flags;
+mod keys;
+mod unknown;
+mod values;
+
+use std::cmp::Reverse;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub use flags::Flag;
+pub use keys::{KEYS, Key, Kind};
+pub(crate) use values::{device, expand_path, normal, without_tilde};
+
+use crate::{Caller, Error, Grant, Nested, OnDenial, Origin, Policy, Source};
+use file::File;
+
+/// How many files may lie between a manifest and the farthest one that it extends.
+const MAX_DEPTH: usize = 8;
+/// How many files one manifest may pull in, counting each time that one is named.
+const MAX_FILES: usize = 64;
+
+/// Who chose a manifest, which decides what its errors may show.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Chosen {
+    ByUser,
+    /// It came with a folder, and may point at any file of the user's. Errors quote only manifests.
+    ByFolder,
+}
+
+impl Policy {
+    /// Reads the manifest at `path`, which is absolute or relative to the caller.
+    pub fn load(path: &Path, caller: &Caller, chosen: Chosen) -> Result<Policy, Error> {
+        let path = normal(&caller.cwd.join(path));
+        let bytes = file::read(&path)?;
+        let private = chosen == Chosen::ByFolder && path.is_symlink();
+        Loader { caller, chosen, files: Vec::new() }.finish(File::new(Source { path, bytes }, private)?)
+    }
+
+    /// Reads `text` as if the user had chosen a file at `path` that holds it.
+    pub fn parse(text: impl Into<Vec<u8>>, path: &Path, caller: &Caller) -> Result<Policy, Error> {
+        let source = Source { path: normal(&caller.cwd.join(path)), bytes: text.into() };
+        Loader { caller, chosen: Chosen::ByUser, files: Vec::new() }.finish(File::new(source, false)?)
+    }
+
+    /// The policy where there is no manifest: the caller's folder is writable, and denials only warn.
+    pub fn built_in(caller: &Caller) -> Result<Policy, Error> {
+        let real = |path: &Path| fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+        let (cwd, home) = (real(&caller.cwd), real(&caller.home));
+        if cwd.parent().is_none() || home.starts_with(&cwd) || caller.home.starts_with(&cwd) {
+            let what = match cwd.parent() {
+                None => "the whole file system",
+                Some(_) => "your whole home folder",
+            };
+            return Err(Error::new(format!(
+                "with no manifest the box may write to the current folder, and {} holds {what}",
+                cwd.display()
+            ))
+            .hint("change to a project's folder, or name what to grant in a file and pass --config FILE"));
+        }
+        let mut policy = Policy { on_denial: OnDenial::Warn, ..Policy::default() };
+        let origin = Origin::BuiltIn("built-in manifest".into());
+        policy.capabilities.fs_write.push(Grant { value: caller.cwd.clone(), origin });
+        Ok(policy)
+    }
+
+    /// Refuses settings that cannot hold together. Flags can add to a policy, so this comes after them.
+    pub fn check(&self) -> Result<(), Error> {
+        match (&self.capabilities.exec, self.agent.nested) {
+            (Some(exec), Nested::Mounts) => {
+                let from = exec.first().map(|grant| format!(" ({})", grant.origin)).unwrap_or_default();
+                Err(Error::new(format!(
+                    "an exec list{from} cannot be enforced with nested = \"mounts\", which drops Landlock's file rules"
+                ))
+                .hint("remove the exec list, or set nested = \"userns\""))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+struct Loader<'a> {
+    caller: &'a Caller,
+    chosen: Chosen,
+    /// Each file, after those that it extends, with its distance from the manifest.
+    files: Vec<(usize, File)>,
+}
+
+impl Loader<'_> {
+    fn finish(mut self, manifest: File) -> Result<Policy, Error> {
+        self.gather(manifest, &mut Vec::new())?;
+        // The farthest file goes first, so that a nearer one overwrites its scalars.
+        self.files.sort_by_key(|(distance, _)| Reverse(*distance));
+        let mut policy = Policy::default();
+        for (_, file) in &self.files {
+            for (key, field) in file.fields(self.caller)? {
+                (key.set)(&mut policy, &field)?;
+            }
+        }
+        for (_, file) in self.files.into_iter().rev() {
+            if !policy.sources.contains(&file.source) {
+                policy.sources.push(file.source);
+            }
+        }
+        policy.check()?;
+        Ok(policy)
+    }
+
+    /// `chain` holds the real paths of the files that led to this one.
+    fn gather(&mut self, file: File, chain: &mut Vec<PathBuf>) -> Result<(), Error> {
+        let extends = file.fields(self.caller)?.into_iter().find(|(key, _)| key.name == "extends");
+        if let Some((_, extends)) = extends {
+            chain.push(fs::canonicalize(&file.source.path).unwrap_or_else(|_| file.source.path.clone()));
+            for entry in extends.list()? {
+                let source = entry.read(|text| self.source(text, file.folder(), chain))?;
+                self.gather(File::new(source, self.chosen == Chosen::ByFolder)?, chain)?;
+            }
+            chain.pop();
+        }
+        self.files.push((chain.len(), file));
+        Ok(())
+    }
+
+    fn source(&self, text: &str, folder: &Path, chain: &[PathBuf]) -> Result<Source, Error> {
+        if !text.is_empty() && !text.contains(['/', '.', '\\', '$']) {
+            return Err(Error::new(format!("`{text}` is a profile's name, and profiles are not built yet"))
+                .hint(format!("to extend a file, give its path: \"./{text}.toml\"")));
+        }
+        let path = values::path(text, folder, self.caller)?;
+        if fs::canonicalize(&path).is_ok_and(|real| chain.contains(&real)) {
+            return Err(Error::new(format!("`extends` goes round in a cycle, back to {text}"))
+                .hint("remove this entry"));
+        }
+        if chain.len() > MAX_DEPTH || self.files.len() + chain.len() > MAX_FILES {
+            return Err(Error::new(format!(
+                "`extends` may go {MAX_DEPTH} files deep, and name {MAX_FILES} in all"
+            ))
+            .hint("merge some of the files"));
+        }
+        Ok(Source { bytes: file::read(&path)?, path })
+    }
+}

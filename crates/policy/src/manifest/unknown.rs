@@ -1,0 +1,100 @@
+//! What to say about a key or a value that the parser does not take.
+
+use super::keys::{KEYS, Key};
+use crate::Error;
+
+/// Keys that are planned, by table. Ignoring one would promise a protection that is not there.
+const NOT_BUILT: &[(&str, &[&str])] = &[
+    (
+        "",
+        &[
+            "http",
+            "git",
+            "secrets",
+            "models",
+            "tools",
+            "flow",
+            "leak",
+            "delegates",
+            "agents",
+            "channels",
+            "never",
+        ],
+    ),
+    ("agent", &["image"]),
+    ("limits", &["max_upload_kb", "max_steps", "max_tokens"]),
+    ("limits", &["max_cost_usd", "max_cost_usd_per_day", "max_cost_usd_per_month"]),
+    ("policy", &["ask", "ask_timeout_sec", "approver"]),
+    ("network", &["ca_files", "proxy"]),
+];
+
+/// Values that are planned, by key.
+const VALUES_NOT_BUILT: &[(&str, &[&str])] =
+    &[("backend", &["landlock", "kubernetes", "openshell"]), ("on_denial", &["abort", "ask"])];
+
+/// Words that mean a key without looking like it. Most are the names of its flag.
+const OTHER_WORDS: &[(&str, &[&str])] = &[
+    ("fs_read", &["read"]),
+    ("fs_write", &["write"]),
+    ("fs_hide", &["hide"]),
+    ("network", &["host", "hosts"]),
+    ("publish", &["ports"]),
+    ("max_wall_sec", &["timeout"]),
+    ("max_memory_mb", &["memory"]),
+];
+
+/// A name is cut to this many characters before it is compared or shown.
+const MAX_NAME: usize = 64;
+
+pub(super) fn key(table: &str, name: &str) -> Error {
+    let name: String = name.chars().take(MAX_NAME).collect();
+    let not_built = |(_, names): &&(&str, &[&str])| names.contains(&name.as_str());
+    if let Some((home, _)) =
+        NOT_BUILT.iter().find(not_built).filter(|(home, _)| *home == table || !home.is_empty())
+    {
+        return Error::new(format!("`{name}`{} is not built yet", within(home)))
+            .hint("remove it: this version cannot enforce it, and will not ignore it");
+    }
+    let loose = name.trim().to_lowercase().replace(['-', ' '], "_");
+    let meant =
+        OTHER_WORDS.iter().find(|(_, words)| words.contains(&loose.as_str())).map_or(&*loose, |(key, _)| key);
+    // Of two keys that are as near, the one in this table is the likelier.
+    let distance = |key: &&Key| (strsim::damerau_levenshtein(meant, key.name), key.table != table);
+    let near = |word: &str| strsim::damerau_levenshtein(meant, word) <= meant.len().div_ceil(3);
+    let near_table = KEYS.iter().map(|key| key.table).find(|other| table.is_empty() && near(other));
+    let hint = match (KEYS.iter().min_by_key(distance).filter(|key| near(key.name)), near_table) {
+        (_, Some(other)) => format!("did you mean [{other}]?"),
+        (Some(key), _) if key.table == table => format!("did you mean `{}`?", key.name),
+        (Some(key), _) if key.table.is_empty() => {
+            format!("`{}` belongs at the top, before the first table", key.name)
+        }
+        (Some(key), _) => format!("`{}` belongs under [{}]", key.name, key.table),
+        (None, _) if table.is_empty() => {
+            let mut tables: Vec<_> =
+                KEYS.iter().map(|key| key.table).filter(|table| !table.is_empty()).collect();
+            tables.dedup();
+            format!("a manifest has `extends` and the tables [{}]", tables.join("], ["))
+        }
+        (None, _) => {
+            let mut here: Vec<_> = KEYS.iter().filter(|key| key.table == table).collect();
+            here.sort_by_key(distance);
+            let names: Vec<_> = here.iter().map(|key| key.name).collect();
+            format!("the keys of [{table}], nearest first, are `{}`", names.join("`, `"))
+        }
+    };
+    Error::new(format!("unknown key `{name}`{}", within(table))).hint(hint)
+}
+
+fn within(table: &str) -> String {
+    if table.is_empty() { String::new() } else { format!(" in [{table}]") }
+}
+
+pub(super) fn choice(key: &str, word: &str, words: &[&str]) -> Error {
+    let planned = VALUES_NOT_BUILT.iter().any(|(name, words)| *name == key && words.contains(&word));
+    let fault = if planned { "is not built yet" } else { "is not a known value" };
+    Error::new(format!("{key} = \"{word}\" {fault}")).hint(choices(words))
+}
+
+pub(super) fn choices(words: &[&str]) -> String {
+    format!("use \"{}\"", words.join("\" or \""))
+}
