@@ -13,6 +13,7 @@ mod include;
 mod protect;
 mod rules;
 mod safe;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod tree;

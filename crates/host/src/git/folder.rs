@@ -131,6 +131,10 @@ impl Folder {
     }
 
     pub fn list(&self) -> io::Result<Vec<(OsString, FileType)>> {
+        self.list_up_to(MAX_NAMES)
+    }
+
+    pub fn list_up_to(&self, max_names: usize) -> io::Result<Vec<(OsString, FileType)>> {
         let mut names = Vec::new();
         for entry in self.insist(None, |fd| Dir::read_from(fd))? {
             let entry = entry?;
@@ -138,8 +142,8 @@ impl Folder {
             if name == "." || name == ".." {
                 continue;
             }
-            if names.len() == MAX_NAMES {
-                return Err(io::Error::other(format!("it holds more than {MAX_NAMES} names")));
+            if names.len() == max_names {
+                return Err(io::Error::other(format!("it holds more than {max_names} names")));
             }
             let kind = match entry.file_type() {
                 FileType::Unknown => self.kind(name)?.unwrap_or(FileType::Unknown),

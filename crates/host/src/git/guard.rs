@@ -13,6 +13,7 @@ use stockade_policy::{View, shell_word};
 use super::folder::{Content, Folder};
 use super::protect::{Expected, examine};
 use super::rules::{State, WATCHED};
+use super::sweep::{Links, sweep, top_links};
 use super::tree::{Role, Visitor, Walk, is_git_folder};
 use super::undo::Undo;
 use super::{Fault, Repository, config, is_writable, needs_guard};
@@ -32,6 +33,8 @@ pub(crate) struct Guard {
     anchors: Vec<(Folder, Vec<(PathBuf, Expected)>)>,
     /// The git folders that exist at the start. They are visited by path, so no change hides one from the walk.
     known: Vec<(PathBuf, Role)>,
+    /// The links in those folders at the start.
+    own_links: Links,
     checker: Checker,
 }
 
@@ -71,12 +74,14 @@ impl Guard {
         let open = |path: &Path| Folder::open(path).map(Folder::mending).map_err(Fault::at(path));
 
         let (mut tops, mut known) = (Vec::<Folder>::new(), BTreeMap::new());
+        let mut own_links = Links::new();
         for (path, &role) in &git_folders {
             if !tops.last().is_some_and(|top| path.starts_with(&top.path)) {
                 tops.push(open(path)?);
             }
-            let state = Folder::open(path).and_then(|git| State::at_start(&git, role));
-            known.insert(path.clone(), state.map_err(Fault::at(path))?);
+            let git = Folder::open(path).map_err(Fault::at(path))?;
+            known.insert(path.clone(), State::at_start(&git, role).map_err(Fault::at(path))?);
+            own_links.append(&mut top_links(&git).map_err(Fault::at(path))?);
         }
         let mut below = BTreeMap::<&Path, Vec<_>>::new();
         for (path, expectation) in &expected {
@@ -97,6 +102,7 @@ impl Guard {
                 .map(|(at, paths)| Ok((open(at)?, paths)))
                 .collect::<Result<_, Fault>>()?,
             known: git_folders.into_iter().collect(),
+            own_links,
             checker: Checker {
                 view: view.clone(),
                 named: named.to_vec(),
@@ -143,6 +149,23 @@ impl Guard {
         }
         std::mem::take(&mut checker.undone)
     }
+
+    /// Removes links that git would write through. That costs too much for each check, so it is done once, after
+    /// the last.
+    pub(crate) fn finish(&mut self) -> Vec<Undone> {
+        let checker = &mut self.checker;
+        let paths: Vec<_> = checker.known.keys().chain(checker.new.keys()).cloned().collect();
+        for top in &self.tops {
+            for path in paths.iter().filter(|path| path.starts_with(&top.path)) {
+                let mut remove = |parent: &Folder, name: &OsStr| {
+                    checker.remove(parent, name, "git would write through this link")
+                };
+                let result = top.at(path, |git| sweep(git, &self.own_links, &mut remove));
+                result.unwrap_or_else(|error| checker.fault(path, error));
+            }
+        }
+        std::mem::take(&mut checker.undone)
+    }
 }
 
 impl Checker {
@@ -184,13 +207,14 @@ impl Checker {
 
     fn file(&mut self, git: &Folder, name: &str, state: &mut State) {
         let content = git.read(name, config::MAX_BYTES);
-        let good = state.file(name).and_then(|file| file.good.as_ref()).map(|(good, _)| good);
+        let Some(file) = state.file(name) else { return };
         match &content {
             Ok(Content::Missing) => return,
-            Ok(Content::File(bytes, _)) if good == Some(bytes) => return,
+            Ok(Content::File(bytes, stat)) if file.is_unchanged(bytes, stat) => return,
             _ => {}
         }
-        let held_for_others = self.held_bytes.saturating_sub(good.map_or(0, Vec::len));
+        let held_for_others =
+            self.held_bytes.saturating_sub(file.good.as_ref().map_or(0, |(good, _)| good.len()));
         let path = git.path.join(name);
         if !needs_guard(&self.view, &self.named, &path) || self.links.contains(&path) {
             return;

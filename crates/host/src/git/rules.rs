@@ -11,7 +11,7 @@ use super::tree::Role;
 use super::{MAX_POINTER_BYTES, follow, path_of, safe};
 
 pub(super) const CONFIGS: [&str; 2] = ["config", "config.worktree"];
-pub(super) const COMMONDIR: &str = "commondir";
+const COMMONDIR: &str = "commondir";
 /// The files whose content is watched.
 pub(super) const WATCHED: [&str; 3] = ["config", "config.worktree", COMMONDIR];
 
@@ -29,9 +29,9 @@ pub(super) struct Watched {
 
 /// What is known of one git folder.
 pub(super) struct State {
-    pub role: Role,
+    role: Role,
     /// In the order of `WATCHED`.
-    pub files: [Watched; 3],
+    files: [Watched; 3],
     /// `core.worktree` at the start.
     worktree: Option<Vec<u8>>,
 }
@@ -66,9 +66,11 @@ impl State {
     /// Why `name` in `git` may not hold `bytes`; `None` if it may.
     pub fn objection(&self, git: &Folder, name: &str, bytes: &[u8]) -> Option<String> {
         if name == COMMONDIR {
+            // No other spelling will do: a folder on the way could become a link later.
+            let named = follow(&git.path, bytes);
+            let stays = named == git.path.join("../..") || git.path.ancestors().nth(2) == Some(&named);
             // Git writes this file in place, so it is empty for a moment.
-            let stays = |above| bytes.is_empty() || is_at(&follow(&git.path, bytes), above);
-            let is_fine = self.role == Role::Worktree && git.path.ancestors().nth(2).is_some_and(stays);
+            let is_fine = self.role == Role::Worktree && (stays || bytes.is_empty());
             return (!is_fine).then(|| "it would make git take config and hooks from another folder".into());
         }
         let Some(settings) = config::parse(bytes) else { return Some("it is not valid git config".into()) };
@@ -99,6 +101,13 @@ impl State {
 }
 
 impl Watched {
+    /// Whether the file still holds the good bytes. If so, notes which file that is now.
+    pub fn is_unchanged(&mut self, bytes: &[u8], stat: &Stat) -> bool {
+        let Some((_, was)) = self.good.as_mut().filter(|(good, _)| good == bytes) else { return false };
+        was.st_ino = stat.st_ino;
+        true
+    }
+
     /// Takes an accepted version as the one to put back, unless it is the good one cut short by a rewrite in place.
     pub fn accept(&mut self, bytes: Vec<u8>, stat: Stat) {
         match &mut self.good {

@@ -10,7 +10,7 @@ use super::folder::Folder;
 
 /// The most folders that one walk opens.
 pub(super) const MAX_FOLDERS: usize = 4096;
-const MAX_DEPTH: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
 const MAX_HEAD_BYTES: usize = 4096;
 
 /// What a git folder is for, as its place tells.

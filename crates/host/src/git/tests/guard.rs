@@ -119,6 +119,7 @@ fn each_other_way_to_config_and_hooks_is_undone() {
         (format!("{EVIL} .git/config.worktree"), "config.worktree"),
         ("echo ../other > .git/commondir".into(), "commondir"),
         ("echo ../../../other > .git/worktrees/linked/commondir".into(), "worktrees/linked/commondir"),
+        ("echo ../../info/.. > .git/worktrees/linked/commondir".into(), "worktrees/linked/commondir"),
         ("ln -s .git up; echo ../../../up > .git/worktrees/linked/commondir".into(), "worktrees/linked/commondir"),
         (format!("{EVIL} .git/worktrees/linked/config.worktree"), "worktrees/linked/config.worktree"),
         (format!("cd .git/worktrees/linked; rm commondir; {EVIL} config"), "worktrees/linked/config"),
@@ -215,4 +216,16 @@ fn what_is_saved_and_reported_is_bounded() {
     site.sh("mkdir -p .git/worktrees/x/hooks; cd .git/worktrees/x/hooks; seq 1000 | xargs touch");
     assert_eq!(undone(&site, &mut guard).len(), 64);
     assert_eq!(site.sh("ls .git/worktrees/x/hooks; ls ../run/undone | wc -l").trim(), "256");
+}
+
+#[test]
+fn links_that_git_would_write_through_are_removed_at_the_end() {
+    let site = Site::new();
+    site.sh("ln -s $ROOT/shared .git/packed-refs; ln -s $ROOT/shared .git/ORIG_HEAD");
+    let mut guard = site.guard(&["w"]);
+    site.sh("cd .git; for name in ORIG_HEAD logs/refs/heads/main; do ln -sf ~/.bashrc $name; done");
+    let mut removed: Vec<_> = guard.finish().iter().map(|undone| site.relative(&undone.path)).collect();
+    removed.sort();
+    assert_eq!(removed, ["w/.git/ORIG_HEAD", "w/.git/logs/refs/heads/main"]);
+    assert_eq!(site.sh("find .git -type l"), ".git/packed-refs\n");
 }
