@@ -4,13 +4,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::shell_word;
+use stockade_policy::{Place, shell_word};
 
 use crate::disk::{self, Disk, Kind, Resolved};
 use crate::error::shown;
 use crate::layout::{Layout, built_in};
 use crate::toolchains::Toolchains;
-use crate::{CommandError, Error};
+use crate::{CommandError, Error, locate};
 
 /// The kernel reads this much of a file to find its `#!` line.
 const HEAD: usize = 256;
@@ -53,17 +53,21 @@ pub(crate) fn is_bare(name: &Path) -> bool {
     !name.as_os_str().as_bytes().contains(&b'/')
 }
 
-/// Each place where a name may be, in the order of the search, with what is there. Links are not checked.
+/// Each place where a name may be, in the order of the search.
+fn places<'a>(name: &'a Path, search: &'a [PathBuf], cwd: &Path) -> impl Iterator<Item = PathBuf> + use<'a> {
+    let direct = (!is_bare(name)).then(|| cwd.join(name));
+    direct.into_iter().chain(search.iter().filter(|_| is_bare(name)).map(move |folder| folder.join(name)))
+}
+
+/// What the host has at each of those places. Links are not checked.
 pub(crate) fn candidates<'a>(
     disk: &'a Disk,
     name: &'a Path,
     search: &'a [PathBuf],
     cwd: &Path,
 ) -> impl Iterator<Item = (PathBuf, Resolved)> + use<'a> {
-    let direct = (!is_bare(name)).then(|| cwd.join(name));
-    let searched = search.iter().filter(|_| is_bare(name)).map(move |folder| folder.join(name));
-    let all = direct.into_iter().chain(searched);
-    all.filter_map(|path| disk.resolve(&path).ok().map(|found| (path, found)))
+    places(name, search, cwd)
+        .filter_map(|path| disk.resolve(&path).ok().map(|found| (path, found)))
         .filter(|(_, found)| found.kind != Kind::Missing)
 }
 
@@ -74,9 +78,22 @@ pub(crate) fn find(
     name: &Path,
     search: &[PathBuf],
 ) -> Result<(PathBuf, PathBuf), CommandError> {
-    let (path, found) = first_runnable(layout, name, search)?;
+    let (path, found) = match first_runnable(layout, name, search) {
+        Ok(runnable) => runnable,
+        Err(fault) => return in_kept_home(layout, name, search).ok_or(fault),
+    };
     show(layout, toolchains, &found, search, MAX_INTERPRETERS);
     Ok((path.components().collect(), found.path))
+}
+
+/// A program that an earlier run installed in the persistent home. Its links mean what they do in the box.
+fn in_kept_home(layout: &Layout, name: &Path, search: &[PathBuf]) -> Option<(PathBuf, PathBuf)> {
+    places(name, search, &layout.caller.cwd).find_map(|path| {
+        let file = locate::resolve(&layout.view, &path);
+        let is_kept = matches!(layout.place(&file), Some(Place::Kept(_)));
+        let stored = locate::backing(&layout.view, &file).filter(|_| is_kept)?;
+        (layout.disk.kind(&stored) == EXECUTABLE).then_some((path, file))
+    })
 }
 
 /// As a shell does, the search goes on past a match that cannot run, and reports it if no other can.

@@ -16,7 +16,7 @@ pub(crate) const STANDARD: &[&str] =
 
 /// Major numbers of consoles, virtual terminals, their screens and pseudo-terminals. Serial ports share
 /// major 4, and may be somebody's console too.
-fn is_terminal(device: u64) -> bool {
+pub(crate) fn is_terminal(device: u64) -> bool {
     matches!(rustix::fs::major(device), 2..=5 | 7 | 128..=143 | 229)
 }
 

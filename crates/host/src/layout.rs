@@ -126,6 +126,10 @@ impl<'a> Layout<'a> {
         self.seal();
         self.prune();
         self.pin();
+        let masks = self.view.entries.iter().filter(|(_, entry)| entry.place == Place::Hidden);
+        let folders = masks.map(|(path, _)| path).filter(|path| self.disk.kind(path) == Kind::Folder);
+        self.view.masked_folders = folders.cloned().collect();
+        self.view.withheld.clone_from(&self.hidden);
     }
 
     /// A missing path gets no mask, which would need a mount point in the user's tree.

@@ -143,3 +143,40 @@ pub(crate) fn digest(bytes: &[u8]) -> String {
         Sha256::digest(bytes).iter().take(16).fold(0, |number, &byte| number << 8 | u128::from(byte));
     format!("{number:032x}")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: i64, nanoseconds: i64) -> Stamp {
+        Stamp { seconds, nanoseconds }
+    }
+
+    #[test]
+    fn version_1_still_reads() {
+        let name = file_of(Path::new("/state"), Path::new("/srv/app"));
+        assert_eq!(name, Path::new("/state/links/v1/dae668e4084f07b6cb946fb2809f0f82"));
+        let history = History::parse(include_str!("../fixtures/links-v1"));
+        for inside in [at(100, 5), at(200, 0), at(305, 1), at(399, 1), at(9999, 1)] {
+            assert!(history.covers(inside), "{inside:?}");
+        }
+        for outside in [at(100, 4), at(200, 1), at(300, 1), at(450, 1)] {
+            assert!(!history.covers(outside), "{outside:?}");
+        }
+    }
+
+    #[test]
+    fn a_time_in_whole_seconds_counts_for_its_whole_second() {
+        assert!(History::parse("start 300.500000000\nend 300.600000000\n").covers(at(300, 0)));
+    }
+
+    #[test]
+    fn a_file_torn_anywhere_clears_nothing_that_a_later_run_made() {
+        let text = "start 100.000000000\nend 200.000000000\nstart 300.000000000\nend 400.000000000\n";
+        for length in 0..text.len() {
+            let torn = format!("{}start 500.000000000\nend 600.000000000\n", text.get(..length).unwrap());
+            let history = History::parse(&torn);
+            assert!(history.covers(at(550, 1)) && !history.covers(at(650, 1)), "{torn:?}");
+        }
+    }
+}

@@ -19,6 +19,8 @@ mod programs;
 mod repositories;
 mod survey;
 mod system;
+#[cfg(test)]
+mod tests;
 mod toolchains;
 mod watch;
 

@@ -53,7 +53,7 @@ pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Fou
 }
 
 /// The host's file that the box sees at `path`.
-fn backing(view: &View, path: &Path) -> Option<PathBuf> {
+pub(crate) fn backing(view: &View, path: &Path) -> Option<PathBuf> {
     let (root, entry) = view.covering(path)?;
     match &entry.place {
         Place::Kept(folder) => Some(folder.join(path.strip_prefix(root).ok()?)),
@@ -62,7 +62,7 @@ fn backing(view: &View, path: &Path) -> Option<PathBuf> {
 }
 
 /// A loop of links leads nowhere, so the path stays as it is.
-fn resolve(view: &View, path: &Path) -> PathBuf {
+pub(crate) fn resolve(view: &View, path: &Path) -> PathBuf {
     let read_link = |step: &Path| match view.entries.get(step).map(|entry| &entry.place) {
         Some(Place::Link(target)) => Ok(Some(target.clone())),
         _ => Ok(backing(view, step).and_then(|file| fs::read_link(file).ok())),

@@ -74,12 +74,13 @@ pub fn survey(
     let repositories = repositories::add(&mut layout, &cwd)?;
     repositories::add_identity(&mut layout, &cwd);
     grants::guard_sources(&mut layout, &policy.sources);
+    layout.finish();
+
     let context = programs::Context { toolchains: &toolchains, search: &search, cwd: &cwd };
     let file = command.as_ref().ok().map(|(path, file)| (path.as_path(), file.as_path()));
     let listed = capabilities.exec.as_ref().map(|exec| programs::list(&mut layout, &context, exec, file));
     let programs = listed.transpose()?;
 
-    layout.finish();
     home::check_files(&layout, &policy.agent)?;
     let config = Path::new(".gitconfig");
     let is_wanted = home::can_hold(&layout, config) && !policy.agent.files.contains_key(config);

@@ -157,6 +157,8 @@ impl Toolchains {
         env::pass(&mut self.env, layout.caller, install.variables.iter().copied());
         if install.markers.contains(&"shims") {
             self.managers.push(root.to_owned());
+            // This hook writes new shims after each `pip install`, and fails the install if it cannot.
+            blank(layout, &root.join("pyenv.d/exec/pip-rehash.bash"));
             for version in versions(root) {
                 for part in ["pip.conf", "etc/npmrc", ".condarc"] {
                     blank(layout, &version.join(part));
@@ -268,14 +270,14 @@ fn show(layout: &mut Layout, path: &Path, origin: &Origin) {
     }
 }
 
-/// Puts an empty file over a credential file. Tools give up at an unreadable one.
+/// Puts an empty file over one of a toolchain's, such as its credentials. Tools give up at an unreadable one.
 fn blank(layout: &mut Layout, path: &Path) {
     if layout.disk.has(path)
         && let Ok(Resolved { path, kind: Kind::File { .. }, .. }) = layout.disk.resolve(path)
         && layout.shows(&path)
         && !layout.is_granted(&path)
     {
-        layout.set(path, Place::File(Vec::new()), &built_in("a toolchain's credential file, shown empty"));
+        layout.set(path, Place::File(Vec::new()), &built_in("toolchain: shown empty"));
     }
 }
 

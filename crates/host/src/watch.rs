@@ -66,7 +66,7 @@ impl Survey {
 }
 
 fn guarded(view: &View) -> BTreeSet<PathBuf> {
-    let repositories = view.pins.iter().filter(|pin| pin.ends_with(".git"));
+    let repositories = view.pins.iter().chain(view.entries.keys()).filter(|path| path.ends_with(".git"));
     let read_only =
         view.entries.iter().filter(|(_, entry)| entry.place != Place::Write).map(|(path, _)| path);
     repositories.chain(read_only).cloned().collect()
@@ -84,7 +84,9 @@ impl Watch {
     }
 
     /// Call this once the box is dead. `written` holds the paths opened for writing that [`later::runs_later`].
-    pub fn finish(self, written: &[PathBuf]) -> Vec<Flagged> {
+    pub fn finish(mut self, written: &[PathBuf]) -> Vec<Flagged> {
+        let undone =
+            self.git.finish().into_iter().map(|Undone { path, reason, .. }| Flagged { path, reason });
         let mut flagged = BTreeMap::new();
         for (root, interval) in &self.roots {
             let mut search = Search { since: interval.start, flagged: &mut flagged };
@@ -111,7 +113,7 @@ impl Watch {
             let _ = interval.close();
         }
         let unguarded = flagged.into_iter().filter(|(path, _)| !self.guarded.contains(path));
-        unguarded.map(|(path, reason)| Flagged { path, reason: reason.to_owned() }).collect()
+        undone.chain(unguarded.map(|(path, reason)| Flagged { path, reason: reason.to_owned() })).collect()
     }
 }
 

@@ -45,7 +45,6 @@ const HELPERS: &[(&[&str], &[Need])] = &[
 /// What the shell scripts of pyenv and its kind run on the way to the real program. The prefix is their root.
 pub(super) const SHIM_NEEDS: &[Need] = &[
     Installed("libexec"),
-    Installed("pyenv.d"),
     InEach("plugins", "bin"),
     Program("basename"),
     Program("dirname"),
