@@ -23,6 +23,7 @@ mod limits;
 mod links;
 mod manifest;
 mod process;
+mod reports;
 #[allow(dead_code, unused_imports)]
 mod support;
 mod terminal;
