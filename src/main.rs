@@ -1,1 +1,17 @@
-fn main() {}
+//! The `stockade` binary: commands and wiring. The rules live in the crates.
+
+mod cli;
+mod commands;
+mod error;
+mod manifest;
+mod output;
+mod run;
+mod summary;
+mod trust;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    stockade_sandbox::run_if_init();
+    ExitCode::from(cli::main())
+}

@@ -33,7 +33,7 @@ pub(crate) fn listen(gateway: Ipv4Addr) -> io::Result<(UdpSocket, OwnedFd)> {
         Err(_) => (tcp_socket(false)?, Ipv4Addr::UNSPECIFIED.into()),
     };
     // As an address, not a route: lookups with AI_ADDRCONFIG fail on a machine that has only 127/8.
-    sys::raise_loopback(door.as_fd(), gateway, MASK)?;
+    sys::raise_loopback(tcp_socket(false)?.as_fd(), gateway, MASK)?;
     // The setting belongs to this namespace alone. Where it is refused, low ports stay closed as outside.
     let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     net::bind(&door, &SocketAddr::new(anywhere, DOOR_PORT))?;

@@ -44,6 +44,8 @@ pub enum Happening {
 /// What became of the program's output.
 pub struct Outcome {
     pub output_full: bool,
+    /// The reader had not taken it all when patience ran out.
+    pub timed_out: bool,
     pub output_fault: Option<io::Error>,
 }
 
@@ -194,7 +196,7 @@ impl Running {
         self.end();
         self.copier = None;
         let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
-        loop {
+        let timed_out = loop {
             let mut polled =
                 [PollFd::new(&self.woken, PollFlags::empty()), PollFd::new(&self.signals, PollFlags::IN)];
             let waited = poll(
@@ -207,11 +209,11 @@ impl Running {
                 || !matches!(waited, Ok(1..))
                 || sys::next_signal(&self.signals).is_some_and(interrupted)
             {
-                break;
+                break matches!(waited, Ok(0));
             }
-        }
+        };
         let output_fault = self.tally.fault.get().map(|&fault| fault.into());
-        Outcome { output_full: self.tally.full.load(Ordering::SeqCst), output_fault }
+        Outcome { output_full: self.tally.full.load(Ordering::SeqCst), timed_out, output_fault }
     }
 }
 

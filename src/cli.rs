@@ -1,0 +1,112 @@
+//! The command line, and the exit status of each way that it can end.
+
+use std::env;
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+use stockade_policy::Caller;
+
+use crate::commands::{audit, backends, could, prune, runs, show, stop, trace, trust};
+use crate::error::{Error, Result};
+use crate::{output, run};
+
+const ERROR: u8 = 2;
+
+/// Commands that are refused by name, so that nobody takes them for a slip of the hand.
+const NOT_BUILT: &[&str] = &[
+    "init",
+    "schema",
+    "profiles",
+    "agent",
+    "suggest-manifest",
+    "approvals",
+    "approve",
+    "decline",
+    "diff",
+    "apply",
+    "discard",
+    "receipt",
+    "verify",
+    "key",
+    "ui",
+    "fleet",
+    "import",
+    "export",
+];
+
+/// Runs an AI agent's own program in a box, and hands in only what a manifest declares.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the manifest's command, or the one given, in a box
+    Run(run::Args),
+    /// Say whether something would be allowed, and if not, what to add
+    Could(could::Args),
+    /// List all that the box permits
+    Audit(audit::Args),
+    /// Accept this folder's stockade.toml
+    Trust(trust::Args),
+    /// Check that this host can run boxes, and say how to mend what is missing
+    Backends(backends::Args),
+    /// List the kept runs
+    Runs(runs::Args),
+    /// Tell what a run did
+    Show(show::Args),
+    /// Print a run's record as JSON Lines
+    Trace(trace::Args),
+    /// End a live run
+    Stop(stop::Args),
+    /// Remove old runs
+    Prune(prune::Args),
+}
+
+pub fn main() -> u8 {
+    let first = env::args_os().nth(1).unwrap_or_default();
+    // A run's low statuses belong to its program.
+    let failure = if first == "run" { run::ERROR } else { ERROR };
+    let result = match Cli::try_parse() {
+        Ok(cli) => caller().and_then(|caller| dispatch(cli.command, &caller)),
+        Err(_) if NOT_BUILT.iter().any(|&name| first == name) => {
+            Err(Error::not_built(&format!("`stockade {}`", first.display())))
+        }
+        Err(usage) => {
+            let _ = usage.print();
+            return if usage.use_stderr() { failure } else { 0 };
+        }
+    };
+    result.unwrap_or_else(|error| {
+        output::note(&error.to_string());
+        failure
+    })
+}
+
+fn dispatch(command: Command, caller: &Caller) -> Result<u8> {
+    match command {
+        Command::Run(args) => run::run(args, caller),
+        Command::Could(args) => could::run(args, caller),
+        Command::Audit(args) => audit::run(args, caller),
+        Command::Trust(args) => trust::run(args, caller),
+        Command::Backends(args) => backends::run(args),
+        Command::Runs(args) => runs::run(args, caller),
+        Command::Show(args) => show::run(args, caller),
+        Command::Trace(args) => trace::run(args, caller),
+        Command::Stop(args) => stop::run(args, caller),
+        Command::Prune(args) => prune::run(args, caller),
+    }
+}
+
+fn caller() -> Result<Caller> {
+    let cwd = env::current_dir().map_err(|cause| {
+        Error::new(format!("cannot tell the current folder: {cause}")).hint("change to a folder that exists")
+    })?;
+    let home = env::home_dir().filter(|home| home.is_absolute());
+    let caller =
+        Caller { cwd, home: home.unwrap_or_else(|| PathBuf::from("/")), env: env::vars_os().collect() };
+    Ok(caller)
+}

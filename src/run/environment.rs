@@ -1,0 +1,33 @@
+//! The program's environment: a little of the caller's, ours, and then the manifest's.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use stockade_host::Survey;
+use stockade_services::{GATEWAY, PROXY_PORT};
+
+use crate::error::Result;
+
+pub type Environment = BTreeMap<OsString, OsString>;
+
+/// The box's own servers, and the host's declared ports, are reached directly.
+const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost";
+
+pub fn for_box(survey: &Survey, run: &str, goal: Option<OsString>) -> Result<Environment> {
+    let agent = &survey.rules.policy.agent;
+    let mut env = survey.env.clone();
+    let mut set = |name: &str, value: OsString| env.insert(name.into(), value);
+    set("STOCKADE_RUN", run.into());
+    set("STOCKADE_AGENT", agent.name.clone().unwrap_or_default().into());
+    set("STOCKADE_GOAL", goal.unwrap_or_default());
+    let proxy = format!("http://{GATEWAY}:{PROXY_PORT}");
+    for (name, value) in [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", NO_PROXY)] {
+        set(name, value.into());
+        set(&name.to_lowercase(), value.into());
+    }
+    // The manifest's values see the variables above and not each other, so their order cannot matter.
+    let own = agent.env.iter().map(|(name, value)| Ok((name.into(), value.expand(&env)?)));
+    let mut own: Environment = own.collect::<Result<_>>()?;
+    env.append(&mut own);
+    Ok(env)
+}

@@ -1,0 +1,183 @@
+//! `stockade run`: from a manifest to a box, and from the box's end to an exit status.
+
+mod environment;
+mod lookup;
+mod observe;
+mod plan;
+mod sockets;
+mod supervise;
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, TcpListener};
+use std::sync::Arc;
+
+use stockade_gate::{Ending, Gate, Start};
+use stockade_host::{CommandError, Purpose, Survey};
+use stockade_policy::{Caller, OnDenial, Policy, Template};
+use stockade_record::Store;
+use stockade_sandbox::{Plan, Sandbox};
+
+use crate::error::{Error, Result};
+use crate::manifest::ManifestArgs;
+use crate::{output, summary};
+
+pub const BACKEND: &str = "native";
+
+const DENIED: u8 = 123;
+const LIMIT: u8 = 124;
+pub const ERROR: u8 = 125;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    manifest: ManifestArgs,
+    /// What the agent is to do; the box gets it as $STOCKADE_GOAL
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    goal: Option<OsString>,
+    /// Where to run; this release has `native`
+    #[arg(long, value_name = "NAME")]
+    backend: Option<String>,
+    /// Say nothing unless stockade changes the exit status
+    #[arg(long, short)]
+    quiet: bool,
+    #[arg(long, hide = true)]
+    trace: Option<OsString>,
+    #[arg(long, hide = true)]
+    strict: bool,
+    #[arg(long, hide = true)]
+    ask: bool,
+    #[arg(long, hide = true)]
+    review: bool,
+    #[arg(long, hide = true)]
+    image: Option<OsString>,
+    /// The program and its arguments, in place of the manifest's
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// How a run ended.
+struct End {
+    status: u8,
+    ending: Ending,
+    /// What went wrong, where the summary does not say it.
+    message: Option<String>,
+}
+
+impl End {
+    fn new(status: u8, ending: Ending) -> End {
+        End { status, ending, message: None }
+    }
+
+    fn failed(status: u8, error: impl ToString) -> End {
+        End { status, ending: Ending::Error, message: Some(error.to_string()) }
+    }
+}
+
+pub fn run(args: Args, caller: &Caller) -> Result<u8> {
+    refuse_unbuilt(&args)?;
+    let policy = args.manifest.load(caller, &args.command)?;
+    // The box's first process starts up on another core while the host is surveyed on this one.
+    let sandbox = Sandbox::open().map_err(with_cure)?;
+    let (uid, gid) = stockade_sandbox::box_ids();
+    let survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
+    if !args.quiet {
+        survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    }
+    let program = match &survey.program {
+        Ok(program) => program,
+        Err(error) => {
+            output::note(&error.to_string());
+            return Ok(match error {
+                CommandError::NotFound { .. } => NOT_FOUND,
+                CommandError::NotExecutable { .. } => NOT_EXECUTABLE,
+                CommandError::Missing => ERROR,
+            });
+        }
+    };
+    let policy = &survey.rules.policy;
+    let published = publish(policy)?;
+    let writer = Store::new(&caller.state_dir()).create(policy.limits.max_record_mb << 20)?;
+    let (id, folder) = (writer.id().to_owned(), writer.folder().to_owned());
+    let env = environment::for_box(&survey, &id, args.goal)?;
+    let plan = plan::for_box(&survey, program, env)?;
+    let start = describe(&survey, &plan);
+    let starting = sandbox.start(plan).map_err(with_cure)?;
+    let gate = Arc::new(Gate::new(survey.rules.clone(), writer, start)?);
+
+    let end = supervise::supervise(starting, &survey, &gate, published, &folder);
+    let end = end.unwrap_or_else(|error| End::failed(ERROR, error));
+    Ok(conclude(end, &gate, &id, args.quiet))
+}
+
+fn refuse_unbuilt(args: &Args) -> Result<()> {
+    let flags = [
+        ("--trace", args.trace.is_some()),
+        ("--strict", args.strict),
+        ("--ask", args.ask),
+        ("--review", args.review),
+        ("--image", args.image.is_some()),
+    ];
+    if let Some((flag, _)) = flags.iter().find(|(_, given)| *given) {
+        return Err(Error::not_built(flag));
+    }
+    match args.backend.as_deref() {
+        None | Some(BACKEND) => Ok(()),
+        Some(name @ ("landlock" | "kubernetes" | "openshell")) => {
+            Err(Error::not_built(&format!("--backend {name}")))
+        }
+        Some(name) => {
+            Err(Error::new(format!("there is no backend `{name}`")).hint("`stockade backends` lists them"))
+        }
+    }
+}
+
+fn with_cure(error: stockade_sandbox::Error) -> Error {
+    match error.cure() {
+        Some(cure) => Error::from(error).hint(cure),
+        None => error.into(),
+    }
+}
+
+/// Takes the host's side of each published port, so that a port in use stops the run before it starts.
+fn publish(policy: &Policy) -> Result<Vec<(u16, TcpListener)>> {
+    let ports: std::collections::BTreeSet<u16> =
+        policy.capabilities.publish.iter().map(|port| port.value).collect();
+    let listen = |port| {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|cause| {
+            Error::new(format!("cannot publish port {port} on the host's loopback: {cause}"))
+                .hint("stop what holds that port, or publish another")
+        })?;
+        Ok((port, listener))
+    };
+    ports.into_iter().map(listen).collect()
+}
+
+fn describe(survey: &Survey, plan: &Plan) -> Start {
+    let policy = &survey.rules.policy;
+    Start {
+        agent: policy.agent.name.clone(),
+        // As written, since a variable may hold a prompt or a key.
+        command: policy.agent.command.iter().map(Template::written).collect(),
+        cwd: survey.cwd.clone(),
+        manifest: policy.sources.first().map(|source| source.path.clone()),
+        backend: BACKEND.to_owned(),
+        layers: stockade_sandbox::layers(plan).into_iter().map(str::to_owned).collect(),
+    }
+}
+
+/// Closes the record, has the last word, and gives the exit status.
+fn conclude(mut end: End, gate: &Gate, id: &str, quiet: bool) -> u8 {
+    if end.status == 0 && gate.denials() > 0 && gate.rules().policy.on_denial == OnDenial::Fail {
+        end = End::new(DENIED, Ending::Denied);
+    }
+    if let Err(fault) = gate.finish(end.status, end.ending, end.message.as_deref()) {
+        end = End::failed(ERROR, fault);
+    }
+    if !quiet || matches!(end.ending, Ending::Denied | Ending::Limit) {
+        output::say(&summary::closing(id, &gate.summary()));
+    }
+    end.message.iter().for_each(|message| output::note(message));
+    end.status
+}

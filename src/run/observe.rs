@@ -1,0 +1,265 @@
+//! Puts each watched system call to the gate, and answers it.
+//!
+//! For files the verdict only explains what the kernel is about to do. For programs and connections the
+//! answer also decides, with Landlock and the network namespace behind it.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use rustix::io::Errno;
+use stockade_gate::{Actor, Gate};
+use stockade_policy::{Found, Host, Observe, Place, Subject, Verdict};
+use stockade_record::path_text;
+use stockade_sandbox::{Answer, BoxFiles, Call, FileUse, Observer, ProgramSocket, Request, Use};
+use stockade_services::{GATEWAY, Route, Services};
+
+use super::lookup::{self, Lookup, lookup};
+use super::sockets::{self, Owner};
+
+/// How many scripts deep the kernel follows `#!` lines, and how much of each it reads.
+const MAX_INTERPRETERS: usize = 4;
+const SCRIPT_HEAD_BYTES: u64 = 256;
+const MAX_RUN_LATER: usize = 1024;
+const MAX_RECENT: usize = 64;
+const DNS_PORT: u16 = 53;
+
+/// What the observer's thread leaves for the supervisor's.
+#[derive(Default)]
+pub struct Notes {
+    /// Written files of a kind that may later run outside the box.
+    pub run_later: BTreeSet<PathBuf>,
+    /// The files last opened for writing.
+    pub recent: VecDeque<PathBuf>,
+    pub fault: Option<stockade_sandbox::Error>,
+}
+
+#[derive(Clone, Default)]
+pub struct SharedNotes(Arc<Mutex<Notes>>);
+
+impl SharedNotes {
+    pub fn lock(&self) -> MutexGuard<'_, Notes> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Watcher {
+    pub observer: Observer,
+    pub files: BoxFiles,
+    pub gate: Arc<Gate>,
+    pub services: Arc<Services>,
+    pub notes: SharedNotes,
+    pub started: SystemTime,
+}
+
+impl Watcher {
+    /// Serves until the box is gone.
+    pub fn serve(mut self) {
+        loop {
+            match self.observer.next_call() {
+                Ok(Some(call)) => {
+                    let answer = self.judge(&call);
+                    self.observer.answer(call, answer);
+                }
+                Ok(None) => return,
+                Err(fault) => {
+                    self.notes.lock().fault = Some(fault);
+                    // Holding on keeps the box's calls waiting until the supervisor has ended it.
+                    return std::mem::forget(self);
+                }
+            }
+        }
+    }
+
+    fn judge(&self, call: &Call) -> Answer {
+        let program = call.program.as_deref().map(|path| path_text(path).into());
+        let actor = &Actor { pid: Some(call.pid), program, syscall: Some(call.syscall) };
+        match &call.request {
+            Request::Files(uses) => {
+                // Nothing happens unrecorded.
+                let recorded = uses.iter().all(|file| self.file(actor, call, file));
+                if recorded { Answer::Continue } else { fail(Errno::IO) }
+            }
+            Request::Exec(program) => self.exec(actor, call, program),
+            Request::Connect(socket) => self.connect(actor, socket),
+            Request::ConnectDatagram(socket) => self.connect_datagram(actor, socket),
+            Request::ConnectUnix(socket) => self.connect_unix(actor, call, socket),
+            Request::Refused { name, errno } => {
+                self.gate.step(actor, &Subject::Syscall((*name).to_owned()), Found::InBox);
+                Answer::Fail(*errno)
+            }
+        }
+    }
+
+    fn level(&self) -> Observe {
+        self.gate.rules().policy.observe
+    }
+
+    /// Whether the rules allow a step that is none of the services', and so is recorded only if observed.
+    fn allows(&self, actor: &Actor, subject: &Subject, found: Found) -> bool {
+        match self.level() {
+            Observe::Off => self.gate.rules().decide(subject, found).verdict == Verdict::Allow,
+            _ => self.gate.step(actor, subject, found).allowed(),
+        }
+    }
+
+    /// Returns false if the record would not take the event.
+    fn file(&self, actor: &Actor, call: &Call, file: &FileUse) -> bool {
+        let Ok(target @ Lookup { nameless: false, .. }) = lookup(&self.files, call, &file.path, file.follow)
+        else {
+            return true;
+        };
+        let (writes, found) = match (file.used, target.file.is_ok()) {
+            (Use::Read, _) | (Use::Make, true) => (false, target.found()),
+            (Use::Change, _) | (Use::Create, true) => (true, target.found()),
+            (Use::Create | Use::Make, false) => {
+                let folder = target.path.parent().unwrap_or(&target.path);
+                (true, lookup::found(folder, &self.files.metadata(folder)))
+            }
+        };
+        if writes {
+            self.note_written(&target.path);
+        } else if self.level() != Observe::All {
+            return true;
+        }
+        let subject = if writes { Subject::Write(target.path) } else { Subject::Read(target.path) };
+        self.gate.step(actor, &subject, found).seq != 0
+    }
+
+    fn note_written(&self, path: &Path) {
+        let mut notes = self.notes.lock();
+        if notes.run_later.len() < MAX_RUN_LATER && stockade_host::runs_later(path) {
+            notes.run_later.insert(path.to_owned());
+        }
+        notes.recent.truncate(MAX_RECENT - 1);
+        notes.recent.push_front(path.to_owned());
+    }
+
+    fn exec(&self, actor: &Actor, call: &Call, program: &FileUse) -> Answer {
+        let listed = self.gate.rules().programs.is_some();
+        // Under a list, the kernel gets only the calls that we have understood and allowed.
+        let refuse = |error: &io::Error| if listed { fail_with(error) } else { Answer::Continue };
+        let target = match lookup(&self.files, call, &program.path, program.follow) {
+            Ok(target) => target,
+            Err(error) => return refuse(&error),
+        };
+        let (found, subject) = (target.found(), Subject::Exec(target.path.clone()));
+        if let Err(missing) = &target.file {
+            // A search of the PATH tries many places where the program is not.
+            if found == Found::HostOnly || self.level() == Observe::All {
+                self.allows(actor, &subject, found);
+            }
+            return refuse(missing);
+        }
+        if listed && target.nameless {
+            if self.level() != Observe::Off {
+                let fix = "run it from a file that is on the exec list, or remove `exec` from the manifest";
+                self.gate.refuse(
+                    actor,
+                    &subject,
+                    "a program with no path cannot be listed",
+                    Some(fix),
+                    false,
+                );
+            }
+            return fail(Errno::PERM);
+        }
+        let unlisted_interpreter = listed.then(|| self.unlisted_interpreter(call, &target.path)).flatten();
+        match self.allows(actor, &unlisted_interpreter.unwrap_or(subject), found) {
+            true => Answer::Continue,
+            false => refuse(&Errno::PERM.into()),
+        }
+    }
+
+    /// The first program that is not listed among those that the kernel would run `script` with.
+    fn unlisted_interpreter(&self, call: &Call, script: &Path) -> Option<Subject> {
+        let mut program = script.to_owned();
+        for _ in 0..=MAX_INTERPRETERS {
+            let subject = Subject::Exec(program.clone());
+            if self.gate.rules().decide(&subject, Found::InBox).verdict != Verdict::Allow {
+                return Some(subject);
+            }
+            let (named, _) = stockade_host::interpreter(&self.files.head(&program, SCRIPT_HEAD_BYTES).ok()?)?;
+            let cwd = Path::new("/proc/thread-self/cwd");
+            program =
+                lookup(&self.files, call, &cwd.join(named), true).ok().filter(|next| next.file.is_ok())?.path;
+        }
+        None
+    }
+
+    fn connect(&self, actor: &Actor, socket: &ProgramSocket) -> Answer {
+        match self.services.route(actor, socket.destination()) {
+            Route::Inside => Answer::Continue,
+            Route::Refuse => fail(Errno::ACCESS),
+            Route::Serve(ticket) => match self.observer.divert(socket) {
+                Ok((stream, answer)) => {
+                    self.services.serve(ticket, stream);
+                    answer
+                }
+                Err(error) => fail_with(&error),
+            },
+        }
+    }
+
+    fn connect_datagram(&self, actor: &Actor, socket: &ProgramSocket) -> Answer {
+        let to = socket.destination();
+        let address = to.ip().to_canonical();
+        if SocketAddr::new(address, to.port()) == (GATEWAY, DNS_PORT).into()
+            && let Ok(port) = socket.connect_datagram()
+        {
+            self.services.dns_client(port, actor.clone());
+            return Answer::Done;
+        }
+        let is_ours = matches!(address, IpAddr::V4(v4) if v4.to_bits() >> 17 == GATEWAY.to_bits() >> 17);
+        if !is_ours && !address.is_loopback() && !address.is_unspecified() && self.level() != Observe::Off {
+            // Programs "connect" to a public address just to learn their own, and send nothing.
+            let subject = Subject::Host { host: Host::from(address), port: Some(to.port()) };
+            self.gate.refuse(actor, &subject, "UDP never leaves the box", None, true);
+        }
+        Answer::Continue
+    }
+
+    fn connect_unix(&self, actor: &Actor, call: &Call, socket: &FileUse) -> Answer {
+        let target = match lookup(&self.files, call, &socket.path, true) {
+            Ok(target) => target,
+            Err(error) => return fail_with(&error),
+        };
+        let subject = Subject::Socket(target.path.clone());
+        let file = match &target.file {
+            Ok(file) => file,
+            Err(missing) => {
+                if target.found() == Found::HostOnly {
+                    self.allows(actor, &subject, Found::HostOnly);
+                }
+                return fail_with(missing);
+            }
+        };
+        let owner = match self.gate.rules().view.covering(&target.path).map(|(_, entry)| &entry.place) {
+            // The relay records its own connections.
+            Some(Place::Socket) => return Answer::Continue,
+            Some(Place::Scratch | Place::Kept(_)) => Owner::Box,
+            Some(Place::Write) => sockets::owner(&target.path, file, self.started),
+            _ => Owner::Host,
+        };
+        match owner {
+            Owner::Nobody => fail(Errno::CONNREFUSED),
+            Owner::Box if self.allows(actor, &subject, Found::InBox) => Answer::Continue,
+            Owner::Box => fail(Errno::ACCESS),
+            Owner::Host => {
+                self.allows(actor, &subject, Found::HostOnly);
+                fail(Errno::ACCESS)
+            }
+        }
+    }
+}
+
+fn fail(errno: Errno) -> Answer {
+    Answer::Fail(errno.raw_os_error())
+}
+
+fn fail_with(error: &io::Error) -> Answer {
+    fail(Errno::from_io_error(error).unwrap_or(Errno::PERM))
+}

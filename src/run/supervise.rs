@@ -1,0 +1,296 @@
+//! Holds a running box to its limits and guards, and decides how its run ends.
+
+use std::io;
+use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use rustix::io::Errno;
+use rustix::process::Signal;
+use stockade_gate::{Actor, Ending, Fault, Gate};
+use stockade_host::{Survey, Watch};
+use stockade_policy::{Limits, Place, Subject};
+use stockade_sandbox::{BoxFiles, Handles, Happening, Meter, Running, Starting, Status};
+use stockade_services::Services;
+
+use super::observe::{SharedNotes, Watcher};
+use super::{DENIED, ERROR, End, LIMIT, NOT_EXECUTABLE, NOT_FOUND, with_cure};
+use crate::error::{Error, Result};
+
+/// How often the guards look, and the longest gap between two measurements.
+const TICK: Duration = Duration::from_millis(50);
+/// Near the memory limit the box is measured more often: before it could write its way past, at this speed.
+const BYTES_PER_MILLISECOND: u64 = 4 << 20;
+const SHORTEST_TICK: Duration = Duration::from_millis(5);
+/// Measuring many processes is slow, and gets at most one part in this many of our time.
+const MEASURING_SHARE: u32 = 5;
+/// How long a program has to end after SIGTERM or SIGHUP.
+const GRACE: Duration = Duration::from_secs(3);
+/// How long a reader has to take the last output of a run that was cut short.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
+/// A run is stopped when this many of its changes to a repository had to be undone.
+const MAX_UNDONE: usize = 10;
+
+pub fn supervise(
+    starting: Starting,
+    survey: &Survey,
+    gate: &Arc<Gate>,
+    published: Vec<(u16, TcpListener)>,
+    run_folder: &Path,
+) -> Result<End> {
+    // The program's exec waits for the observer, so all of this is in place before it runs.
+    let (running, handles) = starting.ready().map_err(with_cure)?;
+    let Handles { observer, files, meter, dialer, dns, sockets, init_pid } = handles;
+    let services = Arc::new(Services::new(gate.clone(), init_pid));
+    let dialer = Arc::new(dialer);
+    for (port, listener) in published {
+        let dialer = dialer.clone();
+        services.publish(listener, port, Arc::new(move |port| dialer.dial(port)))?;
+    }
+    for (path, listener) in sockets {
+        services.relay_socket(listener, path)?;
+    }
+    let notes = SharedNotes::default();
+    let watch = survey.watch(run_folder)?;
+    for folder in watch.folders() {
+        // Without the signal, the guard still looks at each tick.
+        let _ = running.watch_folder(folder);
+    }
+    let watcher = Watcher {
+        observer,
+        files: files.clone(),
+        gate: gate.clone(),
+        services: services.clone(),
+        notes: notes.clone(),
+        started: SystemTime::now(),
+    };
+    let limits = &gate.rules().policy.limits;
+    let deadline =
+        limits.max_wall_sec.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
+    let mut supervisor =
+        Supervisor { gate, limits, running, meter, files, watch, notes, deadline, undone: 0 };
+    let threads = std::thread::Builder::new().spawn(|| watcher.serve()).and_then(|_| services.serve_dns(dns));
+    let end = threads.map_err(Error::from).and_then(|()| supervisor.until_the_end(survey));
+    let end = supervisor.close(end.unwrap_or_else(|error| End::failed(ERROR, error)));
+    services.shut_down();
+    Ok(end)
+}
+
+struct Supervisor<'a> {
+    gate: &'a Gate,
+    limits: &'a Limits,
+    running: Running,
+    meter: Meter,
+    files: BoxFiles,
+    watch: Watch,
+    notes: SharedNotes,
+    deadline: Option<Instant>,
+    undone: usize,
+}
+
+impl Supervisor<'_> {
+    fn until_the_end(&mut self, survey: &Survey) -> Result<End> {
+        let (mut next_guard, mut next_measure) = (Instant::now() + TICK, Instant::now() + self.gap(0));
+        let mut kill_at = None;
+        loop {
+            let next = next_guard.min(next_measure);
+            match self.running.wait(next.saturating_duration_since(Instant::now())).map_err(with_cure)? {
+                Happening::Nothing => {}
+                Happening::FolderChanged => next_guard = Instant::now(),
+                Happening::Terminate => kill_at = kill_at.or(Some(Instant::now() + GRACE)),
+                Happening::OutputFull => return Ok(Limit::Output.stop(self.gate)),
+                Happening::NotStarted(errno) => return Ok(not_started(survey, errno)),
+                Happening::Ended(status) if kill_at.is_some() => {
+                    return Ok(End::new(code(status), Ending::Stopped));
+                }
+                Happening::Ended(status) => return Ok(self.ended(status)),
+            }
+            let now = Instant::now();
+            if now >= next_guard {
+                next_guard = now + TICK;
+                if let Some(end) =
+                    self.guard_repositories().or_else(|| self.faults()).or_else(|| self.lost_mask())
+                {
+                    return Ok(end);
+                }
+            }
+            if kill_at.is_some_and(|at| now >= at) {
+                return Ok(End::new(code(Status::Signalled(Signal::KILL.as_raw())), Ending::Stopped));
+            } else if self.deadline.is_some_and(|deadline| now >= deadline) {
+                return Ok(Limit::Wall.stop(self.gate));
+            } else if now >= next_measure {
+                match self.measure() {
+                    Ok(gap) => next_measure = now + gap.max(now.elapsed() * MEASURING_SHARE),
+                    Err(end) => return Ok(end),
+                }
+            }
+        }
+    }
+
+    /// Gives the time until the next measurement, or the end if a limit is passed.
+    fn measure(&mut self) -> std::result::Result<Duration, End> {
+        let Limits { max_memory_mb, max_cpu_sec, max_processes, .. } = *self.limits;
+        let usage = self.meter.measure(max_memory_mb << 20);
+        if usage.memory_bytes > max_memory_mb << 20 {
+            return Err(Limit::Memory.stop(self.gate));
+        } else if usage.cpu >= Duration::from_secs(max_cpu_sec) {
+            return Err(Limit::Cpu.stop(self.gate));
+        }
+        // The kernel refuses one more, except to the machine's root in a user namespace. That run is stopped.
+        if usage.tasks > max_processes.saturating_mul(2) {
+            return Err(Limit::Processes.stop(self.gate));
+        } else if usage.tasks >= max_processes {
+            let reason =
+                format!("the box reached {max_processes} processes and threads, and could start no more");
+            self.gate.limit("max_processes", &reason, false);
+        }
+        Ok(self.gap(usage.memory_bytes))
+    }
+
+    fn gap(&self, memory_bytes: u64) -> Duration {
+        let room = (self.limits.max_memory_mb << 20).saturating_sub(memory_bytes);
+        Duration::from_millis(room / BYTES_PER_MILLISECOND).clamp(SHORTEST_TICK, TICK)
+    }
+
+    fn guard_repositories(&mut self) -> Option<End> {
+        let mut failed = false;
+        for undone in self.watch.check() {
+            self.undone += 1;
+            failed |= undone.failed;
+            self.gate.refuse(
+                &Actor::default(),
+                &Subject::Write(undone.path),
+                &undone.reason,
+                Some(&undone.fix),
+                false,
+            );
+        }
+        let message = match failed {
+            true => "a change to a repository could not be undone; look at it before you run git there",
+            false if self.undone >= MAX_UNDONE => {
+                "the run was stopped, as it kept making git run things outside the box"
+            }
+            false => return None,
+        };
+        Some(End { status: DENIED, ending: Ending::Denied, message: Some(message.to_owned()) })
+    }
+
+    fn faults(&self) -> Option<End> {
+        match self.gate.flush() {
+            Err(Fault::TooLarge) => Some(End::new(LIMIT, Ending::Limit)),
+            Err(fault) => Some(End::failed(ERROR, fault)),
+            Ok(()) => self.notes.lock().fault.take().map(|fault| End::failed(ERROR, with_cure(fault))),
+        }
+    }
+
+    /// The kernel drops a mask when its file is replaced from outside, as an editor does when it saves.
+    fn lost_mask(&self) -> Option<End> {
+        let device = |path: &Path| self.files.metadata(path).ok().map(|file| file.dev());
+        let mut hidden =
+            self.gate.rules().view.entries.iter().filter(|(_, entry)| entry.place == Place::Hidden);
+        let (path, _) = hidden
+            .find(|(path, _)| device(path).is_some_and(|found| Some(found) != device(Path::new("/"))))?;
+        let error = Error::new(format!(
+            "{} was replaced from outside, which uncovered it; the run was stopped",
+            path.display()
+        ));
+        Some(End::failed(ERROR, error.hint("run again; to edit it during a run, hide its folder instead")))
+    }
+
+    /// The program ended by itself, though perhaps because the kernel held it to a limit.
+    fn ended(&self, status: Status) -> End {
+        let file_bytes = self.limits.max_file_mb << 20;
+        let is_full =
+            |path: &std::path::PathBuf| path.symlink_metadata().is_ok_and(|file| file.len() == file_bytes);
+        match status {
+            Status::Exited(0) => End::new(0, Ending::Exited),
+            _ if self.meter.scratch_bytes() > self.limits.max_memory_mb << 20 => {
+                Limit::Memory.stop(self.gate)
+            }
+            _ if status == Status::Signalled(Signal::XFSZ.as_raw())
+                || self.notes.lock().recent.iter().any(is_full) =>
+            {
+                Limit::File.stop(self.gate)
+            }
+            Status::Exited(status) => End::new(status, Ending::Exited),
+            Status::Signalled(_) => End::new(code(status), Ending::Signalled),
+        }
+    }
+
+    /// Ends the box, and then takes the last look at what it left.
+    fn close(mut self, end: End) -> End {
+        self.running.end();
+        let by_itself = matches!(end.ending, Ending::Exited | Ending::Signalled);
+        let late = self.guard_repositories().or_else(|| self.faults());
+        let Supervisor { gate, running, watch, notes, deadline, .. } = self;
+        for flagged in watch.finish(&Vec::from_iter(std::mem::take(&mut notes.lock().run_later))) {
+            gate.flag(&flagged.path, &flagged.reason);
+        }
+        let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now()).max(LAST_OUTPUT);
+        let outcome = running.finish(if by_itself { deadline.map(left) } else { Some(LAST_OUTPUT) });
+        match (late, outcome.output_fault) {
+            (Some(late), _) if by_itself || late.ending == Ending::Denied => late,
+            _ if !by_itself => end,
+            _ if outcome.output_full => Limit::Output.stop(gate),
+            _ if outcome.timed_out => Limit::Wall.stop(gate),
+            (_, Some(fault)) => End::failed(ERROR, format!("cannot pass on the program's output: {fault}")),
+            _ => end,
+        }
+    }
+}
+
+/// A limit that can stop a run.
+#[derive(Clone, Copy)]
+enum Limit {
+    Wall,
+    Output,
+    Memory,
+    Cpu,
+    Processes,
+    File,
+}
+
+impl Limit {
+    fn stop(self, gate: &Gate) -> End {
+        let limits = &gate.rules().policy.limits;
+        let (key, did, most, unit) = match self {
+            Limit::Wall => {
+                ("max_wall_sec", "the run took longer than", limits.max_wall_sec.unwrap_or(0), "s")
+            }
+            Limit::Output => {
+                ("max_output_kb", "the program printed more than", limits.max_output_kb.unwrap_or(0), "KB")
+            }
+            Limit::Memory => {
+                ("max_memory_mb", "the box used more than", limits.max_memory_mb, "MB of memory")
+            }
+            Limit::Cpu => ("max_cpu_sec", "the box used", limits.max_cpu_sec, "s of processor time"),
+            Limit::Processes => {
+                ("max_processes", "the box ran more than", limits.max_processes, "processes and threads")
+            }
+            Limit::File => ("max_file_mb", "a file reached", limits.max_file_mb, "MB"),
+        };
+        gate.limit(key, &format!("{did} {most} {unit}"), true);
+        End::new(LIMIT, Ending::Limit)
+    }
+}
+
+fn code(status: Status) -> u8 {
+    match status {
+        Status::Exited(code) => code,
+        Status::Signalled(signal) => 128 | signal as u8,
+    }
+}
+
+fn not_started(survey: &Survey, errno: i32) -> End {
+    let program = survey.program.as_deref().unwrap_or(Path::new("the command")).display();
+    let error = Error::new(format!("cannot start {program}: {}", io::Error::from_raw_os_error(errno)));
+    match Errno::from_raw_os_error(errno) {
+        Errno::NOENT => End::failed(
+            NOT_FOUND,
+            error.hint("its interpreter or loader is not in the box; pass --read with its folder"),
+        ),
+        _ => End::failed(NOT_EXECUTABLE, error),
+    }
+}
