@@ -1,0 +1,294 @@
+//! `stockade audit`: all that a box would permit, and the rule behind each thing.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use stockade_host::{Purpose, Survey};
+use stockade_policy::{Caller, Grant, Host, Origin, Place, Policy, printable, refused_calls, shell_word};
+
+use crate::error::{Error, Result};
+use crate::manifest::ManifestArgs;
+use crate::output;
+
+/// Lists of names are wrapped at this column.
+const WIDTH: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[arg(long, value_name = "FILE", hide = true)]
+    within: Option<OsString>,
+    #[command(flatten)]
+    manifest: ManifestArgs,
+}
+
+#[derive(Serialize)]
+struct PathRow<'a> {
+    path: String,
+    access: &'static str,
+    origin: String,
+    #[serde(skip)]
+    from: &'a Origin,
+}
+
+pub fn run(args: Args, caller: &Caller) -> Result<u8> {
+    if args.within.is_some() {
+        return Err(Error::new("--within is not built yet")
+            .hint("compare `stockade audit --json` of the two manifests"));
+    }
+    let (uid, gid) = stockade_sandbox::box_ids();
+    let mut survey =
+        stockade_host::survey(args.manifest.load(caller, &[])?, caller, uid, gid, Purpose::Report)?;
+    if let (Err(fault), false) = (&survey.program, survey.rules.policy.agent.command.is_empty()) {
+        survey.warnings.push(fault.to_string());
+    }
+    if args.json {
+        output::json(&as_json(&survey))?
+    } else {
+        output::print(&as_text(&survey, &caller.cwd))?
+    }
+    Ok(0)
+}
+
+fn access(place: &Place) -> &'static str {
+    match place {
+        Place::Write => "write",
+        Place::Read | Place::System => "read",
+        Place::Guarded => "guarded",
+        Place::Hidden => "hidden",
+        Place::Scratch => "scratch",
+        Place::Kept(_) => "kept",
+        Place::Sealed => "empty",
+        Place::File(_) | Place::Proc | Place::Dev => "own",
+        Place::Link(_) => "link",
+        Place::Device => "device",
+        Place::Socket => "socket",
+    }
+}
+
+fn paths(survey: &Survey) -> Vec<PathRow<'_>> {
+    let entries = survey.rules.view.entries.iter();
+    let rows = entries.map(|(path, entry)| PathRow {
+        path: path.to_string_lossy().into_owned(),
+        access: access(&entry.place),
+        origin: entry.origin.to_string(),
+        from: &entry.origin,
+    });
+    rows.collect()
+}
+
+/// The names of the variables that the box gets from the caller and the manifest. A value may be a key.
+fn variables(survey: &Survey) -> Vec<String> {
+    let from_caller = survey.env.keys().map(|name| name.to_string_lossy().into_owned());
+    let names: std::collections::BTreeSet<_> =
+        from_caller.chain(survey.rules.policy.agent.env.keys().cloned()).collect();
+    names.into_iter().collect()
+}
+
+fn pins(policy: &Policy) -> impl Iterator<Item = (String, String, &Origin)> {
+    let pins = policy.network.resolve.iter();
+    pins.map(|(name, pin)| {
+        (name.to_string(), Host::from(pin.value.address).authority(pin.value.port), &pin.origin)
+    })
+}
+
+fn as_json(survey: &Survey) -> Value {
+    fn each<T>(grants: &[Grant<T>], key: &str, value: impl Fn(&T) -> Value) -> Vec<Value> {
+        grants
+            .iter()
+            .map(|grant| json!({ key: value(&grant.value), "origin": grant.origin.to_string() }))
+            .collect()
+    }
+    let path = |path: &std::path::PathBuf| json!(path.to_string_lossy());
+    let policy = &survey.rules.policy;
+    let (agent, granted) = (&policy.agent, &policy.capabilities);
+    let hosts = granted.network.iter().map(|Grant { value, origin }| {
+        let host = stockade_policy::HostRule { port: None, ..value.clone() };
+        json!({ "host": host.to_string(), "ports": value.ports(), "origin": origin.to_string() })
+    });
+    let pins = pins(policy)
+        .map(|(host, to, origin)| json!({ "host": host, "address": to, "origin": origin.to_string() }));
+    let calls = refused_calls(agent.nested).map(|(name, reason)| json!({ "name": name, "reason": reason }));
+    json!({
+        "manifest": policy.sources.first().map(|source| path(&source.path)),
+        "extends": policy.sources.iter().skip(1).map(|source| path(&source.path)).collect::<Vec<_>>(),
+        "agent": agent.name,
+        "command": agent.command.iter().map(|word| word.written()).collect::<Vec<_>>(),
+        "cwd": path(&survey.cwd),
+        "home": agent.home,
+        "nested": agent.nested,
+        "env": variables(survey),
+        "files": agent.files.keys().map(path).collect::<Vec<_>>(),
+        "paths": paths(survey),
+        "programs": survey.rules.programs.as_ref().map(|programs| each(programs, "path", path)),
+        "hosts": hosts.collect::<Vec<_>>(),
+        "resolve": pins.collect::<Vec<_>>(),
+        "loopback": policy.network.loopback,
+        "publish": each(&granted.publish, "port", |port| json!(port)),
+        "sockets": each(&granted.sockets, "path", path),
+        "devices": each(&granted.devices, "name", |name| json!(name)),
+        "refused_syscalls": calls.collect::<Vec<_>>(),
+        "limits": policy.limits,
+        "on_denial": policy.on_denial,
+        "observe": policy.observe,
+        "quiet": each(&policy.quiet, "pattern", |pattern| json!(pattern.to_string())),
+        "warnings": survey.warnings,
+    })
+}
+
+fn as_text(survey: &Survey, cwd: &Path) -> String {
+    let policy = &survey.rules.policy;
+    let (agent, granted) = (&policy.agent, &policy.capabilities);
+    let by = |origin: &Origin| match origin {
+        Origin::Manifest { file, line } => {
+            format!("{}:{line}", file.strip_prefix(cwd).unwrap_or(file).display())
+        }
+        other => other.to_string(),
+    };
+
+    let mut about: Vec<_> =
+        policy.sources.iter().map(|file| row(["manifest", &file.path.to_string_lossy()])).collect();
+    if about.is_empty() {
+        about.push(row(["manifest", "the built-in one"]));
+    }
+    about.extend(agent.name.iter().map(|name| row(["agent", name])));
+    let words: Vec<_> = agent.command.iter().map(|word| shell_word(&word.written()).into_owned()).collect();
+    about.extend((!words.is_empty()).then(|| row(["command", &words.join(" ")])));
+    about.push(row(["starts in", &survey.cwd.to_string_lossy()]));
+    about.push(row(["variables", &variables(survey).join(" ")]));
+    about.extend(agent.files.keys().map(|path| row(["home file", &format!("~/{}", path.display())])));
+    about.push(row(["nested", &agent.nested.to_string()]));
+    about.push(row(["on_denial", &policy.on_denial.to_string()]));
+    about.push(row(["observe", &policy.observe.to_string()]));
+    about.extend(policy.quiet.iter().map(|pattern| row(["quiet", &pattern.value.to_string()])));
+
+    // The system's many read-only parts are the same in every box, so they are only named.
+    let is_standard = |path: &PathRow| {
+        matches!(path.from, Origin::BuiltIn(_)) && matches!(path.access, "read" | "own" | "link" | "empty")
+    };
+    let (standard, special): (Vec<_>, Vec<_>) = paths(survey).into_iter().partition(is_standard);
+    let files = output::table(
+        &special.iter().map(|path| row([path.access, &path.path, &by(path.from)])).collect::<Vec<_>>(),
+    ) + &groups(standard.into_iter().map(|path| match path.access {
+        "read" => (format!("read-only, {}", path.origin), path.path),
+        _ => ("made for the box".to_owned(), path.path),
+    }));
+
+    let programs = match &survey.rules.programs {
+        None => "  any program in the box; there is no exec list\n".to_owned(),
+        Some(programs) => {
+            groups(programs.iter().map(|program| (by(&program.origin), program.value.display().to_string())))
+        }
+    };
+
+    let ports = |ports: &[u16]| ports.iter().map(u16::to_string).collect::<Vec<_>>().join(", ");
+    let host = |Grant { value, origin }: &Grant<stockade_policy::HostRule>| {
+        let host = if value.port.is_some() {
+            value.to_string()
+        } else {
+            format!("{value} (ports {})", ports(value.ports()))
+        };
+        row(["host", &host, &by(origin)])
+    };
+    let mut network: Vec<_> = granted.network.iter().map(host).collect();
+    if network.is_empty() {
+        network.push(row(["host", "none"]));
+    }
+    network.extend(
+        pins(policy).map(|(host, to, origin)| row(["resolve", &format!("{host} -> {to}"), &by(origin)])),
+    );
+    network.extend(
+        granted.publish.iter().map(|port| row(["publish", &port.value.to_string(), &by(&port.origin)])),
+    );
+    network.push(row(["loopback", &format!("the box's own, {}", policy.network.loopback)]));
+    let sockets =
+        granted.sockets.iter().map(|socket| row([&socket.value.to_string_lossy(), &by(&socket.origin)]));
+    let devices = granted.devices.iter().map(|device| row([&device.value, &by(&device.origin)]));
+
+    let limits = json!(policy.limits);
+    let limit = |(key, value): (&String, &Value)| {
+        row([key, &value.as_u64().map_or("none".into(), |n| n.to_string())])
+    };
+    let limits: Vec<_> = limits.as_object().into_iter().flatten().map(limit).collect();
+    let calls = refused_calls(agent.nested).map(|(name, reason)| (reason.to_owned(), name.to_owned()));
+    let warnings = survey
+        .warnings
+        .iter()
+        .flat_map(|warning| warning.lines())
+        .map(|line| format!("  {}\n", printable(line)));
+
+    let sections = [
+        ("Box", output::table(&about)),
+        ("Paths (all others are absent)", files),
+        ("Programs", programs),
+        ("Network", output::table(&network)),
+        ("Sockets", output::table(&sockets.collect::<Vec<_>>())),
+        ("Devices", output::table(&devices.collect::<Vec<_>>())),
+        ("Limits", output::table(&limits)),
+        ("Refused system calls", groups(calls)),
+        ("Warnings", warnings.collect()),
+    ];
+    let section = |(title, body): (&str, String)| {
+        format!("{title}\n{}", if body.is_empty() { "  none\n" } else { &body })
+    };
+    sections.map(section).join("\n")
+}
+
+/// A table's row, indented under its section.
+fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells
+        .iter()
+        .enumerate()
+        .map(|(column, cell)| format!("{}{cell}", if column == 0 { "  " } else { "" }))
+        .collect()
+}
+
+/// Each heading once, in the order of first use, with its names wrapped below it.
+fn groups(pairs: impl Iterator<Item = (String, String)>) -> String {
+    let mut groups: Vec<(String, Vec<String>)> = Vec::new();
+    for (heading, name) in pairs {
+        match groups.iter_mut().find(|(known, _)| *known == heading) {
+            Some((_, names)) => names.push(name),
+            None => groups.push((heading, vec![name])),
+        }
+    }
+    let mut text = String::new();
+    for (heading, names) in groups {
+        text += &format!("  {}:", printable(&heading));
+        let mut column = WIDTH;
+        for name in names {
+            if column + name.len() >= WIDTH {
+                text += "\n    ";
+                column = 4;
+            }
+            text += &format!("  {}", printable(&name));
+            column += name.len() + 2;
+        }
+        text.push('\n');
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use stockade_policy::Nested;
+
+    #[test]
+    fn the_policy_names_exactly_the_calls_that_the_filter_refuses() {
+        for nested in [Nested::None, Nested::Userns, Nested::Mounts] {
+            let filter = stockade_sandbox::refused_calls(crate::run::nesting(nested));
+            let filter: BTreeMap<_, _> = filter.iter().map(|call| (call.name, call.reason)).collect();
+            assert_eq!(
+                stockade_policy::refused_calls(nested).collect::<BTreeMap<_, _>>(),
+                filter,
+                "{nested}"
+            );
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! `stockade could`: whether the box would allow one thing, by which rule, and if not, what to add.
+
+use serde_json::json;
+use stockade_host::Purpose;
+use stockade_policy::{Caller, Decision, Found, Origin, Place, Policy, Rules, Subject, Verdict, printable};
+
+use crate::error::{Error, Result};
+use crate::manifest::ManifestArgs;
+use crate::output;
+
+/// A manifest's line is shown up to this many characters.
+const MAX_LINE: usize = 200;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// read:PATH, write:PATH, exec:PROGRAM, host:NAME[:PORT], socket:PATH, publish:PORT, device:NAME or syscall:NAME
+    subject: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    manifest: ManifestArgs,
+}
+
+pub fn run(args: Args, caller: &Caller) -> Result<u8> {
+    let subject = Subject::parse(&args.subject, caller)?;
+    if let Subject::Syscall(name) = &subject {
+        check_call(name)?;
+    }
+    let (uid, gid) = stockade_sandbox::box_ids();
+    let survey = stockade_host::survey(args.manifest.load(caller, &[])?, caller, uid, gid, Purpose::Report)?;
+    survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    let rules = &survey.rules;
+    let (subject, found) = match stockade_host::locate(rules, caller, subject) {
+        // A fresh box listens nowhere, so a socket that it can see is the host's.
+        (socket @ Subject::Socket(_), Found::InBox) => (socket, Found::HostOnly),
+        located => located,
+    };
+    let now = rules.decide(&subject, found);
+    let verdict = now.verdict;
+    let mut answer = if verdict == Verdict::Absent { once_it_exists(rules, &subject, now) } else { now };
+    // The fix for a file names its folder. For a folder, the user means that folder.
+    if let (Subject::Write(folder), Verdict::Deny) = (&subject, answer.verdict)
+        && folder.is_dir()
+        && let Some(fix) = rules.decide(&Subject::Write(folder.join("FILE")), Found::HostOnly).fix
+        && !fix.contains("/FILE")
+    {
+        answer.fix = Some(fix);
+    }
+
+    let allowed = answer.verdict == Verdict::Allow;
+    if args.json {
+        let (file, line) = match &answer.origin {
+            Some(Origin::Manifest { file, line }) => (Some(file.to_string_lossy()), Some(line)),
+            _ => (None, None),
+        };
+        output::json(&json!({
+            "subject": subject.to_string(), "kind": subject.kind(), "target": subject.target(),
+            "allowed": allowed, "verdict": verdict, "reason": answer.reason, "fix": answer.fix, "quiet": answer.quiet,
+            "origin": answer.origin.as_ref().map(Origin::to_string), "file": file, "line": line,
+        }))?;
+    } else {
+        output::print(&describe(&subject, &answer, verdict, &rules.policy))?;
+    }
+    Ok(if allowed { 0 } else { 1 })
+}
+
+/// A misspelt call is refused by no rule, and "yes" would mislead.
+fn check_call(name: &str) -> Result<()> {
+    let is_listed = stockade_policy::refused_calls(Default::default()).any(|(refused, _)| refused == name);
+    if is_listed
+        || name.parse::<syscalls::x86_64::Sysno>().is_ok()
+        || name.parse::<syscalls::aarch64::Sysno>().is_ok()
+    {
+        return Ok(());
+    }
+    Err(Error::new(format!("`{}` is not a system call", printable(name)))
+        .hint("`stockade audit` lists those that are refused"))
+}
+
+/// The question is about the rules, so a missing path is judged as it will be once somebody has made it.
+fn once_it_exists(rules: &Rules, subject: &Subject, absent: Decision) -> Decision {
+    let Some(path) = subject.path().filter(|path| path.is_absolute()) else {
+        return Decision { reason: "there is no such program on the box's PATH".into(), ..absent };
+    };
+    let place = rules.view.covering(path).map(|(_, entry)| &entry.place);
+    let made_by_box = matches!((subject, place), (Subject::Write(_), Some(Place::Scratch | Place::Kept(_))));
+    rules.decide(subject, if made_by_box { Found::InBox } else { Found::HostOnly })
+}
+
+fn describe(subject: &Subject, answer: &Decision, verdict: Verdict, policy: &Policy) -> String {
+    let word = if answer.verdict == Verdict::Allow { "yes" } else { "no" };
+    let mut lines = vec![format!("{word}: {subject}"), format!("  why:  {}", answer.reason)];
+    if let Some(origin) = &answer.origin {
+        let line = manifest_line(origin, policy).map(|line| format!(": {line}")).unwrap_or_default();
+        lines.push(format!("  by:   {origin}{line}"));
+    }
+    lines.extend(answer.fix.iter().map(|fix| format!("  fix:  {fix}")));
+    if verdict == Verdict::Absent && answer.verdict != Verdict::Absent {
+        let what = if matches!(subject, Subject::Write(_)) { "its folder" } else { "it" };
+        lines.push(format!("  note: {what} does not exist now"));
+    }
+    if answer.quiet {
+        lines.push("  note: this denial is expected, and would not fail a run".to_owned());
+    }
+    lines.iter().map(|line| printable(line).into_owned() + "\n").collect()
+}
+
+fn manifest_line(origin: &Origin, policy: &Policy) -> Option<String> {
+    let Origin::Manifest { file, line } = origin else { return None };
+    let source = policy.sources.iter().find(|source| source.path == **file)?;
+    let text = String::from_utf8_lossy(&source.bytes);
+    let line = text.trim_start_matches('\u{feff}').lines().nth((*line as usize).checked_sub(1)?)?;
+    Some(line.trim().chars().take(MAX_LINE).collect())
+}
