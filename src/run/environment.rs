@@ -26,8 +26,16 @@ pub fn for_box(survey: &Survey, run: &str, goal: Option<OsString>) -> Result<Env
         set(&name.to_lowercase(), value.into());
     }
     // The manifest's values see the variables above and not each other, so their order cannot matter.
-    let own = agent.env.iter().map(|(name, value)| Ok((name.into(), value.expand(&env)?)));
+    let known = variables(survey, &env);
+    let own = agent.env.iter().map(|(name, value)| Ok((name.into(), value.expand(&known)?)));
     let mut own: Environment = own.collect::<Result<_>>()?;
     env.append(&mut own);
     Ok(env)
+}
+
+/// What `${NAME}` can name in a manifest: the environment, and the folder that the program starts in.
+pub fn variables(survey: &Survey, env: &Environment) -> Environment {
+    let mut variables = env.clone();
+    variables.insert("PWD".into(), survey.cwd.clone().into());
+    variables
 }

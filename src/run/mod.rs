@@ -106,7 +106,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     let starting = sandbox.start(plan).map_err(with_cure)?;
     let gate = Arc::new(Gate::new(survey.rules.clone(), writer, start)?);
 
-    let end = supervise::supervise(starting, &survey, &gate, published, &folder);
+    let end = supervise::supervise(starting, &survey, program, &gate, published, &folder);
     let end = end.unwrap_or_else(|error| End::failed(ERROR, error));
     Ok(conclude(end, &gate, &id, args.quiet))
 }

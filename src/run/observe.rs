@@ -22,7 +22,7 @@ use super::sockets::{self, Owner};
 
 /// How many scripts deep the kernel follows `#!` lines, and how much of each it reads.
 const MAX_INTERPRETERS: usize = 4;
-const SCRIPT_HEAD_BYTES: u64 = 256;
+pub const SCRIPT_HEAD_BYTES: u64 = 256;
 const MAX_RUN_LATER: usize = 1024;
 const MAX_RECENT: usize = 64;
 const DNS_PORT: u16 = 53;

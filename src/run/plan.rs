@@ -8,16 +8,17 @@ use stockade_host::Survey;
 use stockade_policy::{Loopback, Nested, Observe, Place, Rules};
 use stockade_sandbox::{HomeFile, Limits, Mount, Nesting, Plan, Source, Watching};
 
-use super::environment::Environment;
+use super::environment::{self, Environment};
 use crate::error::Result;
 
 pub fn for_box(survey: &Survey, program: &Path, env: Environment) -> Result<Plan> {
     let Rules { policy, view, .. } = &survey.rules;
+    let variables = environment::variables(survey, &env);
     let home_file = |path: &Path, content, replace| HomeFile { at: view.home.join(path), content, replace };
     let mut home_files: Vec<_> =
         survey.home_files.iter().map(|(path, content)| home_file(path, content.clone(), false)).collect();
     for (path, text) in &policy.agent.files {
-        home_files.push(home_file(path, text.expand(&env)?.into_vec(), true));
+        home_files.push(home_file(path, text.expand(&variables)?.into_vec(), true));
     }
     let limits = &policy.limits;
     Ok(Plan {
@@ -30,7 +31,7 @@ pub fn for_box(survey: &Survey, program: &Path, env: Environment) -> Result<Plan
         home_files,
         programs: programs(&survey.rules),
         program: program.into(),
-        args: policy.agent.command.iter().map(|word| Ok(word.expand(&env)?)).collect::<Result<_>>()?,
+        args: policy.agent.command.iter().map(|word| Ok(word.expand(&variables)?)).collect::<Result<_>>()?,
         env: env.into_iter().collect(),
         cwd: survey.cwd.clone(),
         gateway: stockade_services::GATEWAY,

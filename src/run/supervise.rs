@@ -1,6 +1,7 @@
 //! Holds a running box to its limits and guards, and decides how its run ends.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -11,11 +12,11 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 use stockade_gate::{Actor, Ending, Fault, Gate};
 use stockade_host::{Survey, Watch};
-use stockade_policy::{Limits, Place, Subject};
+use stockade_policy::{Limits, Place, Subject, printable};
 use stockade_sandbox::{BoxFiles, Handles, Happening, Meter, Running, Starting, Status};
 use stockade_services::Services;
 
-use super::observe::{SharedNotes, Watcher};
+use super::observe::{SCRIPT_HEAD_BYTES, SharedNotes, Watcher};
 use super::{DENIED, ERROR, End, LIMIT, NOT_EXECUTABLE, NOT_FOUND, with_cure};
 use crate::error::{Error, Result};
 
@@ -36,6 +37,7 @@ const MAX_UNDONE: usize = 10;
 pub fn supervise(
     starting: Starting,
     survey: &Survey,
+    program: &Path,
     gate: &Arc<Gate>,
     published: Vec<(u16, TcpListener)>,
     run_folder: &Path,
@@ -72,7 +74,7 @@ pub fn supervise(
     let mut supervisor =
         Supervisor { gate, limits, running, meter, files, watch, notes, deadline, undone: 0 };
     let threads = std::thread::Builder::new().spawn(|| watcher.serve()).and_then(|_| services.serve_dns(dns));
-    let end = threads.map_err(Error::from).and_then(|()| supervisor.until_the_end(survey));
+    let end = threads.map_err(Error::from).and_then(|()| supervisor.until_the_end(program));
     let end = supervisor.close(end.unwrap_or_else(|error| End::failed(ERROR, error)));
     services.shut_down();
     Ok(end)
@@ -91,7 +93,7 @@ struct Supervisor<'a> {
 }
 
 impl Supervisor<'_> {
-    fn until_the_end(&mut self, survey: &Survey) -> Result<End> {
+    fn until_the_end(&mut self, program: &Path) -> Result<End> {
         let (mut next_guard, mut next_measure) = (Instant::now() + TICK, Instant::now() + self.gap(0));
         let mut kill_at = None;
         loop {
@@ -101,7 +103,7 @@ impl Supervisor<'_> {
                 Happening::FolderChanged => next_guard = Instant::now(),
                 Happening::Terminate => kill_at = kill_at.or(Some(Instant::now() + GRACE)),
                 Happening::OutputFull => return Ok(Limit::Output.stop(self.gate)),
-                Happening::NotStarted(errno) => return Ok(not_started(survey, errno)),
+                Happening::NotStarted(errno) => return Ok(not_started(program, errno)),
                 Happening::Ended(status) if kill_at.is_some() => {
                     return Ok(End::new(code(status), Ending::Stopped));
                 }
@@ -283,14 +285,20 @@ fn code(status: Status) -> u8 {
     }
 }
 
-fn not_started(survey: &Survey, errno: i32) -> End {
-    let program = survey.program.as_deref().unwrap_or(Path::new("the command")).display();
-    let error = Error::new(format!("cannot start {program}: {}", io::Error::from_raw_os_error(errno)));
-    match Errno::from_raw_os_error(errno) {
-        Errno::NOENT => End::failed(
-            NOT_FOUND,
-            error.hint("its interpreter or loader is not in the box; pass --read with its folder"),
-        ),
-        _ => End::failed(NOT_EXECUTABLE, error),
+fn not_started(program: &Path, errno: i32) -> End {
+    let error =
+        Error::new(format!("cannot start {}: {}", program.display(), io::Error::from_raw_os_error(errno)));
+    if Errno::from_raw_os_error(errno) != Errno::NOENT {
+        return End::failed(NOT_EXECUTABLE, error);
     }
+    // The program itself was found, so what is missing is what runs it.
+    let mut head = Vec::new();
+    let _ = File::open(program).and_then(|file| file.take(SCRIPT_HEAD_BYTES).read_to_end(&mut head));
+    let hint = match stockade_host::interpreter(&head) {
+        Some((path, _)) => {
+            format!("its `#!` line names {}, which is not there", printable(&path.to_string_lossy()))
+        }
+        None => "the loader that it names is not in the box; pass --read with the loader's folder".to_owned(),
+    };
+    End::failed(NOT_FOUND, error.hint(hint))
 }

@@ -136,8 +136,17 @@ impl Thread {
         Ok(FileUse { path: self.absolute(folder, path)?, used: operand.used, follow })
     }
 
-    pub(crate) fn opened_file(&self, operand: Operand, args: &[u64; 6]) -> io::Result<FileUse> {
-        let flags = OFlags::from_bits_retain(arg(args, operand.path + 1) as u32);
+    pub(crate) fn opened_file(
+        &self,
+        operand: Operand,
+        args: &[u64; 6],
+        indirect: bool,
+    ) -> io::Result<FileUse> {
+        let mut flags = arg(args, operand.path + 1).to_ne_bytes();
+        if indirect {
+            sys::read_memory(self.host_id, u64::from_ne_bytes(flags), &mut flags)?;
+        }
+        let flags = OFlags::from_bits_retain(u64::from_ne_bytes(flags) as u32);
         let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
         let only_new = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let used = match (flags.contains(OFlags::CREATE), writes) {

@@ -121,7 +121,10 @@ impl Observer {
         let request = match action {
             Action::Refuse { errno, name } => Request::Refused { name: name.unwrap_or(syscall), errno },
             Action::Watch(Shape::Exec(program)) => Request::Exec(thread.file(program, args)?),
-            Action::Watch(Shape::Open(file)) => Request::Files(vec![thread.opened_file(file, args)?]),
+            Action::Watch(Shape::Open(file)) => Request::Files(vec![thread.opened_file(file, args, false)?]),
+            Action::Watch(Shape::OpenHow(file)) => {
+                Request::Files(vec![thread.opened_file(file, args, true)?])
+            }
             Action::Watch(Shape::Files(one, other)) => {
                 let files = [one].into_iter().chain(other).map(|file| thread.file(file, args));
                 Request::Files(files.collect::<io::Result<_>>()?)

@@ -183,7 +183,6 @@ impl Terminal {
         let inner = rustix::pty::ioctl_tiocgptpeer(&self.master, flags).ok()?;
         let unread =
             rustix::event::poll(&mut [PollFd::new(&inner, PollFlags::IN)], Some(&Default::default())).ok()?;
-        #[expect(clippy::indexing_slicing, reason = "indexed by a type that has only valid values")]
         (unread == 0).then_some(tcgetattr(&inner).ok()?.special_codes[SpecialCodeIndex::VEOF])
     }
 }

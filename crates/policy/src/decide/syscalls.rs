@@ -45,7 +45,7 @@ const GROUPS: &[Group] = &[
     never("other kinds of socket can leave the network namespace, or load kernel modules", &["socket(family)"]),
     // Go's servers try multipath TCP first, and login tools try the audit socket.
     probe("other protocols are past Landlock's port rules, or load kernel modules", &["socket(protocol)"]),
-    probe("the filter cannot follow it; programs fall back on an older call", &["clone3", "openat2", "memfd_secret"]),
+    probe("the filter cannot follow it; programs fall back on an older call", &["clone3", "memfd_secret"]),
     never("a set-id file would give its owner's rights to others on the host", &["chmod(set-id)"]),
     never("32-bit and x32 calls have numbers of their own", &["foreign_abi"]),
 ];

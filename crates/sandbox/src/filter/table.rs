@@ -143,13 +143,14 @@ const SET_ID_REASON: &str = "a set-id file would give its owner's rights to othe
 /// Each call that takes a file mode, with the argument that holds it.
 const MODES: [(Syscall, u8); 7] =
     [(chmod, 1), (fchmod, 1), (fchmodat, 2), (fchmodat2, 2), (creat, 1), (mknod, 1), (mknodat, 2)];
-/// An open's mode counts only when its flags, the argument before, make a file.
+/// An open's mode counts only when its flags, the argument before, make a file. `openat2` hides its mode
+/// from the filter, but the file that it makes is empty, and the kernel clears the bits when it grows.
 const OPEN_MODES: [(Syscall, u8); 2] = [(open, 2), (openat, 3)];
 const MAKES_FILE: u32 = (libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY)) as u32;
 
-/// These keep their arguments in memory, where the filter cannot read them, or hold memory that cannot be
-/// counted. Every runtime falls back on ENOSYS, and threads start too often for a record.
-const ABSENT: [Syscall; 3] = [clone3, openat2, memfd_secret];
+/// The one keeps its flags where the filter cannot read them, and the other's memory cannot be counted.
+/// Every runtime falls back on ENOSYS, and threads start too often for a record.
+const ABSENT: [Syscall; 2] = [clone3, memfd_secret];
 
 const NAMESPACES: u32 = (libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS

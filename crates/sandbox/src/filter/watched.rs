@@ -11,6 +11,8 @@ pub(crate) enum Shape {
     Exec(Operand),
     /// How the file is used follows from the flags, the argument after the path.
     Open(Operand),
+    /// As `Open`, but that argument points to the flags.
+    OpenHow(Operand),
     Files(Operand, Option<Operand>),
     Connect,
     Memfd,
@@ -97,6 +99,7 @@ pub(super) fn rules(watching: Watching, listed: bool) -> Vec<Rule> {
     }
     if watching >= Watching::Light {
         watch(creat, &[], Shape::Files(path(0, Create, Yes), None));
+        watch(openat2, &[], Shape::OpenHow(at(0, Read, Yes)));
         for (call, file) in OPENS {
             let for_writing = [AnyBit(file.path + 1, WRITES)];
             watch(call, if watching == Watching::All { &[] } else { &for_writing }, Shape::Open(file));
