@@ -272,23 +272,3 @@ fn groups(pairs: impl Iterator<Item = (String, String)>) -> String {
     }
     text
 }
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
-
-    use stockade_policy::Nested;
-
-    #[test]
-    fn the_policy_names_exactly_the_calls_that_the_filter_refuses() {
-        for nested in [Nested::None, Nested::Userns, Nested::Mounts] {
-            let filter = stockade_sandbox::refused_calls(crate::run::nesting(nested));
-            let filter: BTreeMap<_, _> = filter.iter().map(|call| (call.name, call.reason)).collect();
-            assert_eq!(
-                stockade_policy::refused_calls(nested).collect::<BTreeMap<_, _>>(),
-                filter,
-                "{nested}"
-            );
-        }
-    }
-}

@@ -91,7 +91,9 @@ fn once_it_exists(rules: &Rules, subject: &Subject, absent: Decision) -> Decisio
 fn describe(subject: &Subject, answer: &Decision, verdict: Verdict, policy: &Policy) -> String {
     let word = if answer.verdict == Verdict::Allow { "yes" } else { "no" };
     let mut lines = vec![format!("{word}: {subject}"), format!("  why:  {}", answer.reason)];
-    if let Some(origin) = &answer.origin {
+    let is_news =
+        |origin: &&Origin| !matches!(origin, Origin::BuiltIn(what) if answer.reason.contains(&**what));
+    if let Some(origin) = answer.origin.as_ref().filter(is_news) {
         let line = manifest_line(origin, policy).map(|line| format!(": {line}")).unwrap_or_default();
         lines.push(format!("  by:   {origin}{line}"));
     }

@@ -192,6 +192,8 @@ impl Rules {
         let home = &self.view.home;
         let too_wide = |folder: &Path| {
             SHARED.iter().chain(SYSTEM).any(|wide| folder == Path::new(wide))
+                || is_system
+                    && (folder.ends_with("bin") || folder.ends_with("sbin") || folder.ends_with("lib"))
                 || holds_credentials(folder, home)
                 || is_credential(folder, home)
         };

@@ -117,6 +117,7 @@ fn a_fix_grants_no_more_than_is_sensible() {
         "write:/home/me/a",
         "write:/home/me/.config/a",
         "write:/etc/a",
+        "write:/usr/bin/a",
     ] {
         assert!(fix(subject).unwrap().ends_with(&subject.replace("write:", "--write ")), "{subject}");
     }
