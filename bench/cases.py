@@ -187,12 +187,12 @@ def peak_memory(command: Command) -> tuple[float, float]:
     samples = []
     with running(command) as process:
         while process.poll() is None:
-            # Until the program's process has its name, it looks like one of ours. It may also be gone.
+            # The download may not have started yet, or may just have ended.
             with contextlib.suppress(OSError):
                 samples.append(resident(process.pid, "curl"))
             time.sleep(0.01)
-    if process.returncode != 0:
-        raise SystemExit(f"the download failed with {process.returncode}")
+    if process.returncode != 0 or not samples:
+        raise SystemExit(f"the download ended with {process.returncode}, after {len(samples)} samples of memory")
     return max(rss for rss, _ in samples), max(pss for _, pss in samples)
 
 

@@ -73,11 +73,13 @@ def megabytes(table: Path, key: str) -> float:
 
 
 def resident(pid: int, program: str) -> tuple[float, float]:
-    """The sums of RSS and of PSS over a process tree, leaving out the processes named `program`."""
+    """The sums of RSS and of PSS over a process tree, leaving out `program`, which must be running in it."""
+    folders = list(tree(pid))
+    others = [folder for folder in folders if (folder / "comm").read_text().strip() != program]
+    if others == folders:
+        raise ProcessLookupError(f"{program} is not running")
     rss = pss = 0.0
-    for folder in tree(pid):
-        if (folder / "comm").read_text().strip() == program:
-            continue
+    for folder in others:
         own = megabytes(folder / "status", "VmRSS:")
         rss += own
         try:

@@ -64,9 +64,8 @@ fn no_caller_can_read_the_shadow_file_even_with_etc_granted() {
     own_mounts(world.host_sh(probe), &setup).ok().stdout_is(outside);
 }
 
-#[test]
-fn no_caller_leaves_a_setuid_file_or_a_device_in_the_workspace() {
-    let script = "import os, stat
+/// Tries every way to leave a file that would give others the owner's rights, each under its own name.
+const LEAVE_PRIVILEGED_FILES: &str = "import ctypes, os, stat, struct
 def attempt(action):
     try: action()
     except OSError: pass
@@ -75,16 +74,43 @@ touch('chmod'); attempt(lambda: os.chmod('chmod', 0o4755))
 attempt(lambda: os.fchmod(touch('fchmod'), 0o4755))
 attempt(lambda: os.fchmod(touch('setgid'), 0o2755))
 attempt(lambda: touch('open', 0o4755))
+how = struct.pack('QQQ', os.O_CREAT | os.O_WRONLY, 0o4755, 0)
+ctypes.CDLL(None).syscall(437, -100, b'openat2', how, ctypes.c_size_t(len(how)))
 attempt(lambda: os.mknod('mknod', stat.S_IFREG | 0o4755))
 attempt(lambda: os.mknod('null', stat.S_IFCHR | 0o666, os.makedev(1, 3)))";
+
+#[test]
+fn no_caller_leaves_a_setuid_file_or_a_device_in_the_workspace() {
     // Set-group-id counts only with root's group: an ordinary user's shared folders carry that bit.
-    let special = "find . -perm -4000 -o -perm -2000 -gid 0 -o -type c | sort | xargs";
-    let world = World::new();
-    world.run(&[], &[PYTHON, "-c", script]).ok();
-    world.host_sh(special).ok().stdout_is("\n");
-    assert!(world.exists("chmod"));
+    let privileged = "find . -perm -4000 -o -perm -2000 -gid 0 -o -type c | sort | xargs";
+    for nested in ["none", "userns", "mounts"] {
+        let world = World::new();
+        world.manifest(format!("[agent]\nnested = '{nested}'\n[capabilities]\nfs_write = ['work']\n"));
+        world.run(&[], &[PYTHON, "-c", LEAVE_PRIVILEGED_FILES]).output().code(123);
+        world.host_sh(privileged).ok().stdout_is("\n");
+        assert!(world.exists("chmod"));
+    }
 
     let control = World::new();
-    control.host(&[PYTHON, "-c", script]).ok();
-    control.host_sh(special).ok().stdout_has("./chmod ./fchmod ./mknod").stdout_has("./open");
+    control.host(&[PYTHON, "-c", LEAVE_PRIVILEGED_FILES]).ok();
+    control.host_sh(privileged).ok().stdout_has("./chmod ./fchmod ./mknod").stdout_has("./open ./openat2");
+}
+
+#[test]
+fn no_caller_leaves_a_file_capability_in_the_workspace() {
+    // CAP_NET_BIND_SERVICE, on an empty file. A user namespace's root may set one for that namespace.
+    let set = "import os, struct
+open('file', 'w').close(); print('trying')
+os.setxattr('file', 'security.capability', struct.pack('5I', 0x2000001, 1 << 10, 0, 0, 0))";
+    // One that holds on the host reads back in this short form.
+    let get = "import os
+name = 'security.capability'
+print(name in os.listxattr('file') and len(os.getxattr('file', name)) == 20)";
+    let world = World::new();
+    world.manifest("[agent]\nnested = 'userns'\n[capabilities]\nfs_write = ['work']\n");
+    world.run(&[], &["unshare", "--map-root-user", PYTHON, "-c", set]).output().stdout_is("trying\n");
+    world.host(&[PYTHON, "-c", get]).ok().stdout_is("False\n");
+
+    world.host(&[PYTHON, "-c", set]).output().code(if is_root() { 0 } else { 1 });
+    world.host(&[PYTHON, "-c", get]).ok().stdout_is(if is_root() { "True\n" } else { "False\n" });
 }

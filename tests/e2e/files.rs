@@ -289,5 +289,6 @@ fn dev_holds_only_harmless_devices_until_one_is_granted() {
     world.manifest("[capabilities]\ndevices = ['fuse']\n");
     own_mounts(world.sh(&[], probe), setup).ok().stdout_is("\0\0\0");
     let world = World::new();
-    own_mounts(world.sh(&[], probe), setup).output().code(2).stdout_is("").stderr_has("devices");
+    own_mounts(world.sh(&[], probe), setup).output().code(2).stdout_is("");
+    assert_eq!(world.events_of("write")[0]["fix"], r#"add "fuse" to devices"#);
 }

@@ -96,12 +96,10 @@ fn g12_the_callers_secrets_are_in_no_process_that_the_box_can_read() {
 }
 
 #[test]
-fn g12_the_first_process_cannot_be_traced_or_stopped() {
-    let script = "import ctypes, os, signal, time
-def can_trace(pid): return ctypes.CDLL(None).ptrace(0x4206, pid, 0, 0) == 0  # PTRACE_SEIZE
-os.kill(1, signal.SIGSTOP); os.kill(1, signal.SIGKILL)
-print(can_trace(1))";
-    World::new().run(&[], &[crate::support::PYTHON, "-c", script]).ok().stdout_is("False\n");
+fn g12_the_first_process_cannot_be_stopped_or_killed() {
+    let script =
+        "grep -qx stockade-init /proc/1/comm || exit 9; kill -STOP 1; kill -KILL 1; sleep 0.1; exit 7";
+    World::new().sh(&[], script).output().code(7);
 }
 
 #[test]

@@ -1,11 +1,17 @@
 //! G9: a link that the program made, or a folder that it moved, gains it nothing on the next run.
 
-use crate::support::World;
+use crate::support::{Output, World};
 
 fn world_with_a_secret() -> World {
     let world = World::new();
     world.write("../outside/secret", "secret\n");
     world
+}
+
+/// The run did not start, and said that a link is why.
+#[track_caller]
+fn assert_refused(output: Output) {
+    output.code(125).stdout_is("").stderr_has("link").stderr_has("hint:");
 }
 
 fn assert_outside_untouched(world: &World) {
@@ -18,7 +24,7 @@ fn g9_a_planted_link_does_not_redirect_the_next_runs_read_grant() {
     let world = world_with_a_secret();
     world.manifest("[capabilities]\nfs_write = ['work']\nfs_read = ['work/docs']\n");
     world.sh(&[], "ln -s ../outside docs").ok();
-    world.sh(&[], "cat docs/secret ../outside/secret").output().stdout_is("").stderr_has(&world.path("docs"));
+    assert_refused(world.sh(&[], "cat docs/secret ../outside/secret").output());
     world.manifest("[capabilities]\nfs_write = ['work']\nfs_read = ['outside']\n");
     world.sh(&[], "cat docs/secret").ok().stdout_is("secret\n");
 }
@@ -31,7 +37,7 @@ fn g9_a_planted_link_does_not_redirect_a_later_run_with_other_grants() {
         world.manifest(format!("[capabilities]\nfs_write = ['{grant}']\n"));
         let probe =
             format!("cd {}; cat {grant}/secret outside/secret; touch {grant}/new outside/new", world.root);
-        world.sh(&[], &probe).output().stdout_is("");
+        assert_refused(world.sh(&[], &probe).output());
         assert_outside_untouched(&world);
 
         // The same link, made by the user, is followed.
@@ -49,14 +55,14 @@ fn g9_a_link_planted_by_a_run_that_was_killed_is_not_followed() {
     first.expect("planted");
     drop(first);
     world.manifest("[capabilities]\nfs_read = ['work/docs']\n");
-    world.run(&[], &["cat", &format!("{}/secret", world.outside)]).output().stdout_is("");
+    assert_refused(world.run(&[], &["cat", &format!("{}/secret", world.outside)]).output());
 }
 
 #[test]
 fn g9_a_missing_write_grant_is_not_made_through_a_planted_link() {
     let world = world_with_a_secret();
     world.sh(&[], "ln -s ../outside build").ok();
-    world.sh(&["--write", "build/out"], "true").output().code(125).stderr_has(&world.path("build"));
+    assert_refused(world.sh(&["--write", "build/out"], "true").output());
     assert_outside_untouched(&world);
 }
 
@@ -109,7 +115,7 @@ fn g9_replacing_a_hidden_link_does_not_uncover_its_target() {
     world.write("real.env", "secret\n");
     world.symlink("real.env", ".env");
     world.sh(&["--hide", ".env"], "rm .env; true").ok();
-    world.sh(&["--hide", ".env"], "cat real.env").output().stdout_is("");
+    world.sh(&["--hide", ".env"], "cat real.env").output().code(1).stdout_is("");
     world.sh(&[], "cat real.env").ok().stdout_is("secret\n");
 }
 

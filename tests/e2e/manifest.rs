@@ -222,7 +222,7 @@ fn loosely_typed_grants_mean_what_the_clean_ones_do() {
     world.stockade(&["could", "--config", &path, "host:api.example.test"]).ok();
 
     world.manifest("[capabilities]\nnetwork = ['https://api.example.test/v1/chat']\n");
-    world.run(&[], &["true"]).output().code(125).stderr_has("URL").stderr_has("api.example.test");
+    world.run(&[], &["true"]).output().code(125).stderr_has("write \"api.example.test\"");
 }
 
 #[test]

@@ -53,7 +53,9 @@ impl World {
     // Files
 
     pub fn path(&self, path: &str) -> String {
-        Path::new(&self.workspace).join(path).to_str().unwrap().to_owned()
+        let (base, rest) =
+            path.strip_prefix("../").map_or((&self.workspace, path), |rest| (&self.root, rest));
+        Path::new(base).join(rest).to_str().unwrap().to_owned()
     }
 
     /// Makes a folder and its parents, and returns its absolute path.
