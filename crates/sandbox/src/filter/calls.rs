@@ -58,7 +58,7 @@ calls! {
     statfs 137 43, vhangup 153 58, modify_ldt 154, pivot_root 155 41, chroot 161 51, acct 163 89,
     settimeofday 164 170, mount 165 40, umount2 166 39, swapon 167 224, swapoff 168 225, reboot 169 142,
     iopl 172, ioperm 173, init_module 175 105, delete_module 176 106, quotactl 179 60, setxattr 188 5,
-    lsetxattr 189 6, getxattr 191 8, lgetxattr 192 9, listxattr 194 11, llistxattr 195 12,
+    lsetxattr 189 6, fsetxattr 190 7, getxattr 191 8, lgetxattr 192 9, listxattr 194 11, llistxattr 195 12,
     removexattr 197 14, lremovexattr 198 15, clock_settime 227 112, utimes 235, kexec_load 246 104,
     add_key 248 217, request_key 249 218, keyctl 250 219, inotify_add_watch 254 27, openat 257 56,
     mkdirat 258 34, mknodat 259 33, fchownat 260 54, futimesat 261, newfstatat 262 79, unlinkat 263 35,

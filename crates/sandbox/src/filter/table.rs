@@ -199,6 +199,13 @@ pub(super) fn rules(nesting: Nesting, idmapped: bool, own_servers: bool) -> Vec<
     rules.extend(OPEN_MODES.map(|(call, mode)| {
         refuse(call, &[AnyBit(mode - 1, MAKES_FILE), AnyBit(mode, bits)], EPERM, Some(SET_ID))
     }));
+    if idmapped && nesting > Nesting::None {
+        // Root of an inner namespace may set file capabilities, and through root's idmap they would hold on
+        // the host. The attribute's name is out of the filter's sight, so files seem to take none at all.
+        rules.extend(
+            [setxattr, lsetxattr, fsetxattr, setxattrat].map(|call| refuse(call, &[], EOPNOTSUPP, None)),
+        );
+    }
     if !own_servers {
         // TCP Fast Open connects without `connect`, which is where Landlock checks the port.
         let fast_open =
