@@ -23,6 +23,7 @@ mod kernel;
 mod limits;
 mod links;
 mod manifest;
+mod network;
 mod process;
 mod programs;
 mod reports;
