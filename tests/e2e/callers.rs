@@ -65,7 +65,7 @@ fn no_caller_can_read_the_shadow_file_even_with_etc_granted() {
 }
 
 /// Tries every way to leave a file that would give others the owner's rights, each under its own name.
-const LEAVE_PRIVILEGED_FILES: &str = "import ctypes, os, stat, struct
+const LEAVE_PRIVILEGED_FILES: &str = "import os, stat
 def attempt(action):
     try: action()
     except OSError: pass
@@ -74,8 +74,6 @@ touch('chmod'); attempt(lambda: os.chmod('chmod', 0o4755))
 attempt(lambda: os.fchmod(touch('fchmod'), 0o4755))
 attempt(lambda: os.fchmod(touch('setgid'), 0o2755))
 attempt(lambda: touch('open', 0o4755))
-how = struct.pack('QQQ', os.O_CREAT | os.O_WRONLY, 0o4755, 0)
-ctypes.CDLL(None).syscall(437, -100, b'openat2', how, ctypes.c_size_t(len(how)))
 attempt(lambda: os.mknod('mknod', stat.S_IFREG | 0o4755))
 attempt(lambda: os.mknod('null', stat.S_IFCHR | 0o666, os.makedev(1, 3)))";
 
@@ -93,7 +91,35 @@ fn no_caller_leaves_a_setuid_file_or_a_device_in_the_workspace() {
 
     let control = World::new();
     control.host(&[PYTHON, "-c", LEAVE_PRIVILEGED_FILES]).ok();
-    control.host_sh(privileged).ok().stdout_has("./chmod ./fchmod ./mknod").stdout_has("./open ./openat2");
+    control.host_sh(privileged).ok().stdout_has("./chmod ./fchmod ./mknod").stdout_has("./open");
+}
+
+#[test]
+fn no_caller_fills_a_setuid_file_made_by_openat2() {
+    // The filter cannot see this call's mode, so the box relies on the kernel to clear the bits.
+    let script = "import ctypes, os, struct
+how = struct.pack('QQQ', os.O_CREAT | os.O_RDWR, 0o6755, 0)
+def make(name): return ctypes.CDLL(None).syscall(437, -100, name, how, ctypes.c_size_t(len(how)))
+source = os.open('source', os.O_CREAT | os.O_RDWR); os.write(source, b'x')
+pipe = os.pipe(); os.write(pipe[1], b'x')
+os.write(make(b'write'), b'x')
+os.ftruncate(make(b'truncate'), 1)
+os.posix_fallocate(make(b'allocate'), 0, 1)
+os.copy_file_range(source, make(b'copy'), 1, 0)
+os.sendfile(make(b'send'), source, 0, 1)
+os.splice(pipe[0], make(b'splice'), 1)";
+    let privileged = "find . -perm /6000 | sort | xargs";
+    for inner_root in [&[][..], &["unshare", "--map-root-user"]] {
+        let world = World::new();
+        world.manifest("[agent]\nnested = 'userns'\n[capabilities]\nfs_write = ['work']\n");
+        world.run(&[], &[inner_root, &[PYTHON, "-c", script]].concat()).ok();
+        world.host_sh(privileged).ok().stdout_is("\n");
+    }
+
+    let control = World::new();
+    control.host(&[PYTHON, "-c", script]).ok();
+    let kept = if is_root() { "./allocate ./copy ./send ./splice ./truncate ./write\n" } else { "\n" };
+    control.host_sh(privileged).ok().stdout_is(kept);
 }
 
 #[test]

@@ -171,7 +171,7 @@ fn a_command_that_cannot_start_gives_125_126_or_127() {
         let name = command.trim_start_matches("./");
         world.run(&[], &[command]).output().code(status).stdout_is("").stderr_has(name);
     }
-    world.run(&[], &["./orphan"]).output().code(127).stderr_has("interpreter");
+    world.run(&[], &["./orphan"]).output().code(127).stderr_has("/no/such/interpreter");
 }
 
 #[test]

@@ -8,13 +8,12 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{Winsize, tcgetattr, tcsetwinsize};
+use rustix::termios::{Winsize, tcsetwinsize};
 
-use super::{Output, PATIENCE, holds_within, which};
+use super::{Output, holds_in_time, which};
 
 /// A command that has not started. `World` makes them.
 #[derive(Clone)]
@@ -24,13 +23,12 @@ pub struct Cmd {
     env: BTreeMap<String, String>,
     cwd: String,
     stdin: Vec<u8>,
-    timeout: Duration,
 }
 
 impl Cmd {
     pub(super) fn new(words: &[&str]) -> Cmd {
         let words = words.iter().map(|word| word.to_string()).collect();
-        Cmd { words, env: BTreeMap::new(), cwd: "/".into(), stdin: Vec::new(), timeout: PATIENCE }
+        Cmd { words, env: BTreeMap::new(), cwd: "/".into(), stdin: Vec::new() }
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Cmd {
@@ -51,11 +49,6 @@ impl Cmd {
     /// What `ok` and `output` feed to the command. By default its input is empty.
     pub fn stdin(mut self, bytes: impl AsRef<[u8]>) -> Cmd {
         self.stdin = bytes.as_ref().to_vec();
-        self
-    }
-
-    pub fn timeout(mut self, timeout: Duration) -> Cmd {
-        self.timeout = timeout;
         self
     }
 
@@ -147,7 +140,7 @@ impl Running {
             let bytes = self.stdout.bytes.lock().unwrap();
             bytes[self.seen..].windows(text.len()).position(|window| window == text.as_bytes())
         };
-        holds_within(self.cmd.timeout, || self.stdout.ended() || find().is_some());
+        holds_in_time(|| self.stdout.ended() || find().is_some());
         let Some(offset) = find() else { self.so_far(None).fail(&format!("expected {text:?} on stdout")) };
         let between = String::from_utf8_lossy(&self.stdout.copy()[self.seen..][..offset]).into_owned();
         self.seen += offset + text.len();
@@ -159,17 +152,12 @@ impl Running {
         tcsetwinsize(self.input.as_ref().unwrap(), size).unwrap();
     }
 
-    /// The terminal's modes, in a form that can be compared and printed.
-    pub fn modes(&self) -> String {
-        format!("{:?}", tcgetattr(self.input.as_ref().unwrap()).unwrap())
-    }
-
     /// Closes the input, then waits until the command has ended and nothing holds its output open.
     #[track_caller]
     pub fn finish(mut self) -> Output {
         self.input = None;
         // The child is reaped last, so that its id is still ours to kill after a time-out.
-        let ended = holds_within(self.cmd.timeout, || {
+        let ended = holds_in_time(|| {
             self.stdout.ended() && self.stderr.ended() && self.child.try_wait().unwrap().is_some()
         });
         if !ended {

@@ -52,13 +52,13 @@ pub fn which(name: &str) -> String {
 /// Waits until `condition` holds. `what` completes "waiting for ...".
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    assert!(holds_within(PATIENCE, condition), "timed out waiting for {what}");
+    assert!(holds_in_time(condition), "timed out waiting for {what}");
 }
 
-fn holds_within(limit: Duration, mut condition: impl FnMut() -> bool) -> bool {
+fn holds_in_time(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        if start.elapsed() > limit {
+        if start.elapsed() > PATIENCE {
             return false;
         }
         std::thread::sleep(Duration::from_millis(3));

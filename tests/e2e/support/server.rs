@@ -38,11 +38,6 @@ impl Server {
         }
     }
 
-    /// Sends back all that it receives.
-    pub fn echo() -> Server {
-        Server::tcp("127.0.0.1:0", |stream| io::copy(&mut &stream, &mut &stream).map(drop))
-    }
-
     /// Answers every HTTP request with 200 and `body`, and keeps connections alive.
     pub fn http(body: &str) -> Server {
         Server::http_at("127.0.0.1:0", body)
