@@ -118,6 +118,16 @@ fn w10_node_from_nvm_comes_without_its_credentials() {
     world.run(&["--read", &version], &["cat", &npmrc]).env("PATH", &path).ok().stdout_has("made-up");
 }
 
+/// A world lies in a private folder below `/var`, which root's box sees with an unprivileged user's rights.
+#[test]
+fn a_project_builds_with_the_whole_machine_readable() {
+    let world = World::new();
+    rust_project(&world);
+    world.run(&["--read", "/"], &["cargo", "test", "--offline", "--lib"]).ok().stdout_has("1 passed");
+    let script = format!("ls -A {}/stockade; cat /etc/shadow", world.state);
+    world.sh(&["--read", "/"], &script).output().code(1).stdout_is("");
+}
+
 #[test]
 fn a_credential_file_inside_a_toolchain_is_empty() {
     let world = World::new();

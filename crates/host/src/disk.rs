@@ -47,9 +47,16 @@ impl Resolved {
     }
 }
 
+#[derive(Clone)]
+struct Seen {
+    kind: Kind,
+    changed: Stamp,
+    mode: u32,
+}
+
 pub(crate) struct Disk {
     state: PathBuf,
-    seen: RefCell<HashMap<OsString, (Kind, Stamp)>>,
+    seen: RefCell<HashMap<OsString, Seen>>,
     histories: RefCell<HashMap<OsString, History>>,
 }
 
@@ -65,7 +72,7 @@ impl Disk {
         Disk { state: caller.state_dir(), seen, histories: RefCell::default() }
     }
 
-    fn look(&self, path: &Path) -> io::Result<(Kind, Stamp)> {
+    fn look(&self, path: &Path) -> io::Result<Seen> {
         if let Some(known) = self.seen.borrow().get(path.as_os_str()) {
             return Ok(known.clone());
         }
@@ -80,10 +87,10 @@ impl Disk {
                     kind if kind.is_char_device() => Kind::CharacterDevice(metadata.rdev()),
                     _ => Kind::BlockDevice,
                 };
-                (kind, Stamp::of(&metadata))
+                Seen { kind, changed: Stamp::of(&metadata), mode: metadata.mode() }
             }
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                (Kind::Missing, Stamp::MIN)
+                Seen { kind: Kind::Missing, changed: Stamp::MIN, mode: 0 }
             }
             Err(error) => return Err(error),
         };
@@ -93,11 +100,16 @@ impl Disk {
 
     /// What is at `path` itself. A path that the caller cannot reach counts as missing.
     pub fn kind(&self, path: &Path) -> Kind {
-        self.look(path).map_or(Kind::Missing, |(kind, _)| kind)
+        self.look(path).map_or(Kind::Missing, |seen| seen.kind)
     }
 
     pub fn has(&self, path: &Path) -> bool {
         self.kind(path) != Kind::Missing
+    }
+
+    /// Whether this is a folder that only its owner and group may enter.
+    pub fn is_private(&self, path: &Path) -> bool {
+        self.look(path).is_ok_and(|seen| seen.kind == Kind::Folder && seen.mode & 0o001 == 0)
     }
 
     pub fn make_folder(&self, path: &Path, mode: u32) -> io::Result<()> {
@@ -116,7 +128,7 @@ impl Disk {
         let mut last_folder: Option<PathBuf> = None;
         let path = stockade_policy::resolve(path, true, |step| {
             detours.extend(last_folder.take().filter(|folder| !step.starts_with(folder)));
-            match self.look(step)?.0 {
+            match self.look(step)?.kind {
                 Kind::Link(target) => {
                     links.push((step.to_owned(), target.clone()));
                     return Ok(Some(target));
@@ -127,7 +139,7 @@ impl Disk {
             Ok(None)
         })?;
         detours.extend(last_folder.filter(|folder| !path.starts_with(folder)));
-        Ok(Resolved { kind: self.look(&path)?.0, path, links, detours })
+        Ok(Resolved { kind: self.look(&path)?.kind, path, links, detours })
     }
 
     /// Resolves a path that gives access.
@@ -172,7 +184,7 @@ impl Disk {
         let history = histories
             .entry(folder.as_os_str().to_owned())
             .or_insert_with(|| History::read(&self.state, folder));
-        self.look(path).map_or(true, |(_, changed)| history.covers(changed))
+        self.look(path).map_or(true, |seen| history.covers(seen.changed))
     }
 }
 

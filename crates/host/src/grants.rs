@@ -7,7 +7,7 @@ use stockade_policy::{Capabilities, Grant, Origin, Place, Source};
 
 use crate::disk::{self, Kind, Resolved};
 use crate::error::shown;
-use crate::layout::{Layout, built_in, is_kernels};
+use crate::layout::{Layout, built_in, is_hosts, is_kernels};
 use crate::{Error, Purpose};
 
 /// Granted whole, these are still seen with an unprivileged user's rights: root's box gets no `/etc/shadow`.
@@ -33,7 +33,10 @@ pub(crate) fn add(layout: &mut Layout, capabilities: &Capabilities) -> Result<()
     }
     for Resolved { path, .. } in &own {
         // Left missing, the folder could be made by the program, and filled with forged trust.
-        if layout.purpose == Purpose::Run && layout.shows(path) && !layout.disk.has(path) {
+        if layout.purpose == Purpose::Run
+            && layout.place(path).is_some_and(is_hosts)
+            && !layout.disk.has(path)
+        {
             let made = layout.disk.make_folder(path, 0o700);
             if layout.is_writable(path) {
                 made.map_err(|cause| {

@@ -25,6 +25,7 @@ pub(crate) struct Layout<'a> {
     pub warnings: Vec<String>,
     /// Folders that a path as written enters and leaves again.
     detours: Vec<Grant<PathBuf>>,
+    is_root: bool,
 }
 
 pub(crate) fn built_in(what: impl Into<Cow<'static, str>>) -> Origin {
@@ -59,6 +60,7 @@ impl<'a> Layout<'a> {
             anchors: Vec::new(),
             warnings: Vec::new(),
             detours: Vec::new(),
+            is_root: rustix::process::geteuid().is_root(),
         }
     }
 
@@ -72,7 +74,14 @@ impl<'a> Layout<'a> {
 
     /// Whether the box will see the host's file at this canonical path.
     pub fn shows(&self, path: &Path) -> bool {
-        self.place(path).is_some_and(is_hosts) && self.hider(path).is_none()
+        self.place(path).is_some_and(is_hosts) && self.hider(path).is_none() && self.barrier(path).is_none()
+    }
+
+    /// The outermost folder at or above `path` that root's box may not enter, though it lies in a system folder.
+    fn barrier<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let (root, entry) = self.is_root.then(|| self.view.covering(path))??;
+        let inside = path.ancestors().take_while(|step| entry.place == Place::System && *step != root);
+        inside.filter(|step| self.disk.is_private(step)).last()
     }
 
     pub fn is_writable(&self, path: &Path) -> bool {
@@ -123,6 +132,7 @@ impl<'a> Layout<'a> {
     /// Turns what was asked for into the fewest entries that mean the same and can all be mounted.
     pub fn finish(&mut self) {
         self.mask();
+        self.bridge();
         self.seal();
         self.prune();
         self.pin();
@@ -141,6 +151,16 @@ impl<'a> Layout<'a> {
                 let place = if self.view.leads_to_entry(&path) { Place::Sealed } else { Place::Hidden };
                 self.set(path, place, &origin);
             }
+        }
+    }
+
+    /// The way to an entry has to be open. A folder that the box could not enter anyway is replaced.
+    fn bridge(&mut self) {
+        let parents = self.view.entries.keys().filter_map(|path| path.parent());
+        let barriers: Vec<PathBuf> =
+            parents.filter_map(|parent| self.barrier(parent)).map(Path::to_owned).collect();
+        for folder in barriers {
+            self.set(folder, Place::Sealed, &built_in("leads to a grant"));
         }
     }
 
@@ -178,6 +198,7 @@ impl<'a> Layout<'a> {
             let outer = self.place(&path);
             let needless = match (&entry.place, outer) {
                 (Place::Link(_) | Place::File(_), _) if holds_entries => true,
+                (Place::Hidden, Some(Place::Sealed)) => true,
                 (Place::Link(_), Some(outer)) => is_hosts(outer),
                 (Place::File(_), Some(outer)) => is_hosts(outer) && !self.disk.has(&path),
                 // A mount point of its own would also make renames into it fail with EXDEV.

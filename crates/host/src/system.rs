@@ -124,7 +124,7 @@ fn add_own_etc(layout: &mut Layout, user: &str, uid: u32, gid: u32) {
         let why = "the box keeps its own /etc/resolv.conf, since it cannot reach the host's name servers";
         layout.warnings.push(format!("{}: {why}", grant.origin));
     }
-    layout.set(resolver, Place::File(b"nameserver 198.18.0.1\nsearch .\n".into()), &origin);
+    layout.set(resolver, Place::File(b"nameserver 198.18.0.1\n".into()), &origin);
     layout.make("/etc/hostname", Place::File(b"stockade\n".into()), &origin);
     layout.make("/etc/mtab", Place::Link("/proc/self/mounts".into()), &origin);
 }

@@ -1,6 +1,6 @@
 //! Shows the toolchains that the caller's PATH points at, read-only and without their credentials.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -31,7 +31,7 @@ pub(crate) struct Toolchains {
     pub rustup_home: Option<PathBuf>,
     /// The roots of pyenv and its kind, whose `shims` stand for the programs of each installed version.
     pub managers: Vec<PathBuf>,
-    roots: HashSet<PathBuf>,
+    roots: BTreeMap<PathBuf, &'static Install>,
     links_followed: usize,
 }
 
@@ -116,6 +116,15 @@ impl Toolchains {
         if is_packaged(programs) {
             return Some(&PLAIN);
         }
+        let install = match self.roots.get(root) {
+            Some(install) => install,
+            None => self.show_root(layout, root),
+        };
+        show(layout, programs, &install.origin());
+        Some(install)
+    }
+
+    fn show_root(&mut self, layout: &mut Layout, root: &Path) -> &'static Install {
         let is_shared = is_shared(layout, root);
         let names: Vec<OsString> = match is_shared && !root.ends_with(".local") {
             true => Vec::new(),
@@ -138,18 +147,16 @@ impl Toolchains {
         };
         let credentials: Vec<&&str> = CREDENTIALS.iter().filter(|part| has(part)).collect();
 
-        let origin = built_in(format!("toolchain: {}", install.name));
-        if self.roots.insert(root.to_owned()) {
-            for part in parts {
-                show(layout, &part, &origin);
-            }
-            for part in credentials {
-                blank(layout, &root.join(part));
-            }
-            self.complete(layout, root, install, &origin);
+        self.roots.insert(root.to_owned(), install);
+        let origin = install.origin();
+        for part in parts {
+            show(layout, &part, &origin);
         }
-        show(layout, programs, &origin);
-        Some(install)
+        for part in credentials {
+            blank(layout, &root.join(part));
+        }
+        self.complete(layout, root, install, &origin);
+        install
     }
 
     /// What an installation needs from outside its root.
@@ -207,7 +214,7 @@ impl Toolchains {
             let found = layout.caller.var(name).and_then(|path| layout.disk.find(Path::new(path)));
             let is_shown = |found: &Resolved| {
                 layout.shows(&found.path)
-                    || (self.roots.contains(&found.path) && layout.view.leads_to_entry(&found.path))
+                    || (self.roots.contains_key(&found.path) && layout.view.leads_to_entry(&found.path))
             };
             if let Some(found) = found.filter(is_shown) {
                 layout.add_trail(&found, &built_in(format!("toolchain: {name}")));

@@ -154,7 +154,7 @@ fn the_small_etc_holds_no_secrets() {
     {
         assert_eq!(survey.rules.view.covering(&Path::new("/etc").join(secret)), None, "{secret}");
     }
-    let resolver = Place::File(b"nameserver 198.18.0.1\nsearch .\n".into());
+    let resolver = Place::File(b"nameserver 198.18.0.1\n".into());
     assert_eq!(tree.entry(&survey, "/etc/resolv.conf"), Some(resolver));
 }
 

@@ -1,5 +1,9 @@
 //! What is known about each kind of toolchain.
 
+use stockade_policy::Origin;
+
+use crate::layout::built_in;
+
 /// A kind of installation, told by what lies in its root: the folder above its `bin` or `shims`.
 pub(super) struct Install {
     pub name: &'static str,
@@ -10,6 +14,12 @@ pub(super) struct Install {
     pub variables: &'static [&'static str],
     /// Whether links among its programs may lead to other installations.
     pub links_lead_out: bool,
+}
+
+impl Install {
+    pub fn origin(&self) -> Origin {
+        built_in(format!("toolchain: {}", self.name))
+    }
 }
 
 pub(super) enum Parts {
