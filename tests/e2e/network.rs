@@ -1,6 +1,7 @@
 //! What a box can reach, with real clients, and what the record says of it.
 
 mod clients;
+mod publish;
 mod resolver;
 mod sockets;
 
@@ -142,7 +143,8 @@ fn a_raw_port_carries_any_bytes_and_the_record_counts_them() {
     let script = r#"
 import errno, random, socket
 data = random.Random(1).randbytes(3_000_001)
-stream = socket.create_connection(("db.test", 5432))
+stream = socket.socket(socket.AF_INET6)  # As Java does it.
+stream.connect(("::ffff:" + socket.gethostbyname("db.test"), 5432))
 stream.sendall(data)
 stream.shutdown(socket.SHUT_WR)
 assert stream.makefile("rb").read() == data * 2
@@ -326,43 +328,6 @@ print(results.count(0), results[2048:])"
 }
 
 #[test]
-fn a_published_port_reaches_a_server_of_either_family() {
-    let world = World::new();
-    // Below the range that the kernel hands to other tests.
-    let port = 3001;
-    for address in ["127.0.0.1", "0.0.0.0", "::1", "::"] {
-        let script = format!("{INNER}serve('{address}', {port}); print('ready', flush=True); input()");
-        let mut run = python(&world, &["--publish", &port.to_string()], &script).spawn();
-        run.expect("ready");
-        let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
-        stream.shutdown(Shutdown::Write).unwrap();
-        stream.read_to_string(&mut reply).unwrap();
-        assert!(reply.ends_with("inner"), "{address}: {reply}");
-        assert!(TcpStream::connect(("127.0.0.2", port)).is_err(), "published on every address");
-        run.send("\n");
-        run.finish().code(0);
-        assert_eq!(world.targets("publish", "allow"), [port.to_string()]);
-        assert_eq!(counts(&closings(&world, "publish")[0]), (reply.len() as u64, 18));
-    }
-
-    let mut run =
-        python(&world, &[], &format!("{INNER}serve('0.0.0.0', {port}); print('ready', flush=True); input()"))
-            .spawn();
-    run.expect("ready");
-    assert!(TcpStream::connect(("127.0.0.1", port)).is_err(), "reached without publish");
-}
-
-#[test]
-fn a_run_does_not_start_if_its_published_port_is_taken() {
-    let (world, server) = (World::new(), Server::http("host"));
-    let port = server.port.to_string();
-    world.sh(&["--publish", &port], "touch ran").output().code(125).stderr_has(&port).stderr_has("in use");
-    assert!(!world.exists("ran"));
-}
-
-#[test]
 fn udp_does_not_leave_the_box() {
     let world = World::new();
     let host = std::net::UdpSocket::bind("0.0.0.0:0").unwrap();
@@ -374,4 +339,23 @@ fn udp_does_not_leave_the_box() {
     python(&world, &[], &script).ok();
     host.send_to(b"host", ("127.0.0.1", port)).unwrap();
     assert_eq!(host.recv(&mut [0; 16]).unwrap(), b"host".len());
+}
+
+#[test]
+fn hosts_are_enforced_and_recorded_at_every_level_of_observation() {
+    let (world, server) = (World::new(), Server::http("hello"));
+    for level in ["off", "light", "all"] {
+        world.manifest(format!(
+            "capabilities.network = ['api.test']
+             policy = {{ observe = '{level}', on_denial = 'warn' }}
+             network.resolve = {{ 'api.test' = '127.0.0.1:{}' }}",
+            server.port
+        ));
+        for curl in CURLS {
+            let script = format!("{curl} http://api.test/ && ! {curl} http://api.test:81/");
+            world.sh(&[], &script).ok().stdout_is("hello");
+            assert_eq!(world.targets("host", "allow"), ["api.test:80"]);
+            assert_eq!(world.targets("host", "deny"), ["api.test:81"]);
+        }
+    }
 }

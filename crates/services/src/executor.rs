@@ -1,9 +1,11 @@
 //! The one thread that serves every connection, started at first use.
 
+use std::cell::Cell;
 use std::io;
 use std::pin::Pin;
 use std::sync::Mutex;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
@@ -13,6 +15,18 @@ use crate::lock;
 
 /// Threads for calls that block: every lookup, and a few to connect into the box.
 const MAX_BLOCKING_THREADS: usize = MAX_LOOKUPS + 4;
+/// The most that [`gather`] delays any connection.
+const GATHER_TIME: Duration = Duration::from_micros(500);
+
+thread_local! {
+    static GATHER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Makes the thread sleep for a moment when it next runs out of work, rather than wake at the
+/// first packet. Waking for each packet of a fast download costs more than moving its bytes.
+pub(crate) fn gather() {
+    GATHER.set(true);
+}
 
 type LastJob = Pin<Box<dyn Future<Output = ()> + Send>>;
 
@@ -55,8 +69,15 @@ impl Executor {
 }
 
 fn start() -> io::Result<State> {
-    let runtime =
-        Builder::new_current_thread().enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build()?;
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
+        .on_thread_park(|| {
+            if GATHER.take() {
+                thread::sleep(GATHER_TIME);
+            }
+        })
+        .build()?;
     let handle = runtime.handle().clone();
     let (stop, stopped) = oneshot::channel::<LastJob>();
     let thread = thread::Builder::new().name("services".into()).spawn(move || {

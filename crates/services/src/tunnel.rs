@@ -6,6 +6,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,12 +18,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use crate::connection::{Connection, Slot};
-use crate::lock;
 use crate::socket::Socket;
+use crate::{executor, lock};
 
 const BUFFER_BYTES: usize = 16 * 1024;
 /// A direction that has moved this much is worth a pipe.
 const SPLICE_AFTER_BYTES: usize = 256 * 1024;
+/// This much with no word in return is a transfer, which gains from large steps. Less may be a
+/// conversation, which must not wait for them.
+const TRANSFER_BYTES: usize = 1024 * 1024;
+const LARGE_STEP_BYTES: usize = 256 * 1024;
 const PIPE_BYTES: usize = 1024 * 1024;
 /// Pipes count against 64 MB that all of the user's programs share. Past this, we copy.
 const MAX_PIPES: usize = 8;
@@ -37,9 +42,14 @@ pub(crate) async fn join(
     inside: Socket,
     outside: Socket,
 ) {
+    let (sent, received) = (AtomicUsize::new(0), AtomicUsize::new(0));
     // The program hanging up is its own business; only the far side's errors are recorded.
     let mut outward = pin!(async {
-        let result = pump(pipes, &inside, &outside, |bytes| connection.sent(bytes)).await;
+        let result = pump(pipes, &inside, &outside, |bytes| {
+            connection.sent(bytes);
+            pace(&sent, &received, bytes);
+        })
+        .await;
         slot.done_sending();
         if let Err(Broken::Sink(error)) = &result {
             connection.fail(error);
@@ -47,7 +57,11 @@ pub(crate) async fn join(
         result
     });
     let mut inward = pin!(async {
-        let result = pump(pipes, &outside, &inside, |bytes| connection.received(bytes)).await;
+        let result = pump(pipes, &outside, &inside, |bytes| {
+            connection.received(bytes);
+            pace(&received, &sent, bytes);
+        })
+        .await;
         if let Err(Broken::Source(error)) = &result {
             connection.fail(error);
         }
@@ -56,6 +70,14 @@ pub(crate) async fn join(
     tokio::select! {
         first = &mut outward => finish(first, inward).await,
         first = &mut inward => finish(first, outward).await,
+    }
+}
+
+/// Notes a step of one direction. `this` and `other` count what each has moved since the other last did.
+fn pace(this: &AtomicUsize, other: &AtomicUsize, step: usize) {
+    other.store(0, Relaxed);
+    if this.fetch_add(step, Relaxed) >= TRANSFER_BYTES && step < LARGE_STEP_BYTES {
+        executor::gather();
     }
 }
 
