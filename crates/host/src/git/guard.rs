@@ -24,6 +24,8 @@ const MAX_HELD_BYTES: usize = 32 << 20;
 /// The most that one check reports. It undoes the rest all the same.
 const MAX_REPORTED: usize = 64;
 
+const OUTSIDE: &str = "the change was undone: make it outside the box, between runs";
+
 pub(crate) struct Guard {
     /// The outermost git folders.
     tops: Vec<Folder>,
@@ -225,7 +227,7 @@ impl Checker {
             Ok(Content::File(bytes, _)) if held_for_others + bytes.len() > MAX_HELD_BYTES => {
                 "the repository's config files are too large".into()
             }
-            Ok(Content::File(bytes, stat)) => match state.objection(git, name, &bytes) {
+            Ok(Content::File(bytes, stat)) => match state.objection(&self.view, git, name, &bytes) {
                 Some(why) => why,
                 None => {
                     self.held_bytes = held_for_others + bytes.len();
@@ -236,12 +238,13 @@ impl Checker {
             Err(error) if error.kind() != io::ErrorKind::PermissionDenied => return self.fault(&path, error),
             Err(_) => "it cannot be read".into(),
         };
-        let word = path.to_string_lossy();
-        let word = shell_word(&word);
-        let (result, fix) = match state.file(name).and_then(|file| file.good.as_ref()) {
+        let good = state.file(name).and_then(|file| file.good.as_ref());
+        let (result, fix) = match good {
             Some(good) => {
-                (self.undo.put_back(git, name.as_ref(), good), format!("{OUTSIDE}, or pass --write {word}"))
+                let fix = format!("{OUTSIDE}, or pass --write {}", shell_word(&path.to_string_lossy()));
+                (self.undo.put_back(git, name.as_ref(), good), fix)
             }
+            // Naming a path that is missing would make a folder of it.
             None => (self.undo.remove(git, name.as_ref()), OUTSIDE.into()),
         };
         self.report(path.clone(), &why, fix, result);
@@ -293,8 +296,6 @@ impl Checker {
         }
     }
 }
-
-const OUTSIDE: &str = "make this change outside the box, between runs";
 
 fn failure(path: PathBuf, reason: String) -> Undone {
     Undone { path, reason, fix: "look at it before you run git in this repository".into(), failed: true }

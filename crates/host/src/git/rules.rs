@@ -3,12 +3,13 @@
 use std::io;
 
 use rustix::fs::Stat;
+use stockade_policy::View;
 
 use super::config::{self, Setting};
 use super::folder::{Content, Folder};
 use super::grant::{is_at, without_dots};
 use super::tree::Role;
-use super::{MAX_POINTER_BYTES, follow, path_of, safe};
+use super::{MAX_POINTER_BYTES, follow, is_writable, path_of, safe};
 
 pub(super) const CONFIGS: [&str; 2] = ["config", "config.worktree"];
 const COMMONDIR: &str = "commondir";
@@ -64,7 +65,7 @@ impl State {
     }
 
     /// Why `name` in `git` may not hold `bytes`; `None` if it may.
-    pub fn objection(&self, git: &Folder, name: &str, bytes: &[u8]) -> Option<String> {
+    pub fn objection(&self, view: &View, git: &Folder, name: &str, bytes: &[u8]) -> Option<String> {
         if name == COMMONDIR {
             // No other spelling will do: a folder on the way could become a link later.
             let named = follow(&git.path, bytes);
@@ -79,24 +80,32 @@ impl State {
         let mut own = file.own.iter();
         let gained = settings.iter().find(|setting| {
             !(safe::is_safe(setting)
-                || self.may_have_worktree(git, setting)
+                || self.may_have_worktree(view, git, setting)
                 || own.any(|own| own == *setting))
         })?;
         Some(format!("it gained {}, which is not known to be safe for git outside the box", shown(gained)))
     }
 
     /// `core.worktree` says where a checkout writes. A new submodule needs it, and sparse-checkout moves it.
-    fn may_have_worktree(&self, git: &Folder, setting: &Setting) -> bool {
+    fn may_have_worktree(&self, view: &View, git: &Folder, setting: &Setting) -> bool {
         let Some(value) = setting.value_of("core.worktree") else { return false };
         if let Some(at_start) = &self.worktree {
             return value == at_start;
         }
-        let points_back = |worktree: Folder| {
-            let text = worktree.bytes(".git", MAX_POINTER_BYTES).unwrap_or_default();
-            let worktree = without_dots(&worktree.path);
+        let written = git.path.join(path_of(value));
+        let worktree = without_dots(&written);
+        let is_in_box = is_writable(view, &worktree) && !worktree.iter().any(|name| name == ".git");
+        // A submodule of a worktree that is not granted, which the user or another run is setting up.
+        let points_back = |folder: Folder| {
+            let text = folder.bytes(".git", MAX_POINTER_BYTES).unwrap_or_default();
             text.strip_prefix(b"gitdir: ").is_some_and(|path| is_at(&follow(&worktree, path), &git.path))
         };
-        self.role == Role::Submodule && Folder::open(&git.path.join(path_of(value))).is_ok_and(points_back)
+        self.role == Role::Submodule
+            && match Folder::open(&written) {
+                Ok(folder) => is_in_box || points_back(folder),
+                // Git removes a worktree before its git folder.
+                Err(error) => is_in_box && error.kind() == io::ErrorKind::NotFound,
+            }
     }
 }
 

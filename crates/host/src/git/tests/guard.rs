@@ -28,8 +28,10 @@ fn everyday_work_is_left_alone() {
         "git submodule -q add $ROOT/origin lib/config; git submodule -q add $ROOT/origin lib/hooks; git commit -qm more",
         "git submodule -q deinit -f lib/config",
         "git submodule -q update --init",
+        "git submodule -q add $ROOT/origin gone; git rm -qf gone",
         "git worktree add -q inner; cd inner; git submodule -q update --init",
         "git sparse-checkout set lib; git -C lib/one sparse-checkout set x; git -C inner sparse-checkout set x",
+        "git worktree add -q ../far; cd ../far; git submodule -q update --init",
         "git worktree remove --force inner; git gc -q; git init -q; git config --unset alias.st",
     ] {
         site.sh(step);
@@ -136,6 +138,7 @@ fn each_other_way_to_config_and_hooks_is_undone() {
         ),
         (format!("{NEW}; {EVIL} config"), "modules/a/b/config"),
         (format!("{NEW}; git config core.worktree $ROOT/home"), "modules/a/b/config"),
+        (format!("ln -s ~ out; {NEW}; git config core.worktree $ROOT/w/out"), "modules/a/b/config"),
         (format!("{NEW}; echo ../.. > commondir"), "modules/a/b/commondir"),
         (format!("{NEW}; mkdir -p hooks; touch hooks/post-checkout; chmod 100 hooks"), "modules/a/b/hooks/post-checkout"),
         (format!("{NEW}; rm -rf hooks; ln -s $ROOT/w hooks"), "modules/a/b/hooks"),
