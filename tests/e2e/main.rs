@@ -26,9 +26,8 @@ mod manifest;
 mod network;
 mod process;
 mod programs;
-mod reports;
 mod record;
-#[allow(dead_code, unused_imports)]
+mod reports;
 mod support;
 mod terminal;
 mod toolchains;
