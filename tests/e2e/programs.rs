@@ -115,7 +115,7 @@ fn cargo_works_alone() {
     let world = World::new();
     rust_project(&world);
     works_alone(&world, "cargo", "cargo test --offline --lib", "1 passed");
-    world.run(&["--exec", "/tmp"], &["cargo", "test", "--offline", "--doc"]).ok().stdout_has("1 passed");
+    world.run(&[], &["cargo", "test", "--offline", "--doc"]).ok().stdout_has("1 passed");
 }
 
 #[test]

@@ -198,6 +198,7 @@ impl List<'_, '_> {
                     self.add_found(&path, &found, origin, leader);
                 }
             }
+            Need::Temporary(start) => self.push(Path::new(&format!("/tmp/{start}*")), origin),
             Need::Rustup(part) => {
                 let Some(home) = &self.context.toolchains.rustup_home else { return };
                 let toolchains = home.join("toolchains");

@@ -1,6 +1,6 @@
 //! The programs that common tools start in the course of their ordinary work.
 
-use Need::{InEach, Installed, Output, Program, Rustup};
+use Need::{InEach, Installed, Output, Program, Rustup, Temporary};
 
 /// A helper that is not installed is left out.
 pub(super) enum Need {
@@ -12,6 +12,8 @@ pub(super) enum Need {
     InEach(&'static str, &'static str),
     /// A folder where the program starts, which the tool builds programs into.
     Output(&'static str),
+    /// How the names start of the folders in `/tmp` that the tool builds programs into.
+    Temporary(&'static str),
     /// A file or folder in each of rustup's toolchains.
     Rustup(&'static str),
 }
@@ -21,6 +23,7 @@ const SHELL: Need = Program("/bin/sh");
 const HELPERS: &[(&[&str], &[Need])] = &[
     (&["git"], &[Installed("libexec/git-core"), Installed("lib/git-core"), Installed("libexec/git"), SHELL]),
     (&["cargo"], &[Program("rustc"), Program("rustdoc"), Rustup("bin"), Rustup("libexec"), Output("target")]),
+    (&["rustdoc"], &[Temporary("rustdoctest")]),
     (&["rustc"], &[Rustup("bin/rustc"), Rustup("lib/rustlib"), Installed("lib/rustlib"), Program("cc")]),
     (
         &["cc", "c++", "gcc", "g++", "clang", "clang++"],
@@ -38,7 +41,7 @@ const HELPERS: &[(&[&str], &[Need])] = &[
     ),
     (&["npm", "npx", "pnpm", "yarn"], &[Program("node"), Program("/usr/bin/env"), SHELL]),
     (&["make", "gmake"], &[SHELL]),
-    (&["go"], &[Installed("pkg/tool")]),
+    (&["go"], &[Installed("pkg/tool"), Temporary("go-build")]),
     (&["java"], &[Installed("lib/jspawnhelper")]),
 ];
 

@@ -94,7 +94,7 @@ impl Rules {
         {
             return read;
         }
-        match (programs.iter().find(|program| path.starts_with(&program.value)), read.verdict) {
+        match (programs.iter().find(|program| lists(&program.value, path)), read.verdict) {
             (Some(program), Verdict::Allow) => Decision::allow("on the exec list").by(&program.origin),
             (Some(_), _) => read,
             (None, Verdict::Allow) => {
@@ -201,6 +201,13 @@ impl Rules {
         let grant = fix::add_path(target, "fs_write", Flag::Write);
         if is_system { format!("write to the workspace instead, or {grant}") } else { grant }
     }
+}
+
+/// Whether an entry of the exec list takes in `path`.
+fn lists(entry: &Path, path: &Path) -> bool {
+    let start = entry.as_os_str().as_encoded_bytes().strip_suffix(b"*").filter(|_| entry.starts_with("/tmp"));
+    path.starts_with(entry)
+        || start.is_some_and(|start| path.as_os_str().as_encoded_bytes().starts_with(start))
 }
 
 fn hidden(origin: &Origin) -> Decision {

@@ -78,7 +78,8 @@ impl Decision {
 pub struct Rules {
     pub policy: Policy,
     pub view: View,
-    /// The canonical files and folders that may run. `None` allows any.
+    /// The canonical files and folders that may run. `None` allows any. In `/tmp`, a last `*` stands for
+    /// the rest of a name that a tool picks at random.
     pub programs: Option<Vec<Grant<PathBuf>>>,
 }
 
