@@ -11,10 +11,12 @@ pub(crate) enum Socket {
     Unix(UnixStream),
 }
 
-/// Puts `stream` on the runtime. Its writers have already chosen their packets, so we delay none.
+/// Puts a stream to the box on the runtime. Its writers have already chosen their packets, so we delay none.
 pub(crate) fn adopt(stream: std::net::TcpStream) -> io::Result<TcpStream> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
+    // The host's default may be BBR, whose pacing timers only cost time on loopback. Reno is always built in.
+    let _ = rustix::net::sockopt::set_tcp_congestion(&stream, "reno");
     TcpStream::from_std(stream)
 }
 
