@@ -204,3 +204,12 @@ impl World {
         subjects.into_iter().collect()
     }
 }
+
+impl Drop for World {
+    /// A test may have closed folders to their own owner, who could then not remove them.
+    fn drop(&mut self) {
+        if fs::remove_dir_all(&self.root).is_err() {
+            let _ = std::process::Command::new("chmod").args(["-R", "u+rwx", &self.root]).output();
+        }
+    }
+}
