@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use stockade_policy::Caller;
+use stockade_sandbox::Sandbox;
 
 use crate::commands::{audit, backends, could, prune, runs, show, stop, trace, trust};
 use crate::error::{Error, Result};
@@ -70,8 +71,10 @@ pub fn main() -> u8 {
     let first = env::args_os().nth(1).unwrap_or_default();
     // A run's low statuses belong to its program.
     let failure = if first == "run" { run::ERROR } else { ERROR };
+    // First of all, so that the box holds nothing of the caller's, and is set up while the rest is read.
+    let sandbox = (first == "run").then(run::open_sandbox);
     let result = match Cli::try_parse() {
-        Ok(cli) => caller().and_then(|caller| dispatch(cli.command, &caller)),
+        Ok(cli) => caller().and_then(|caller| dispatch(cli.command, &caller, sandbox)),
         Err(_) if NOT_BUILT.iter().any(|&name| first == name) => {
             Err(Error::not_built(&format!("`stockade {}`", first.display())))
         }
@@ -86,9 +89,11 @@ pub fn main() -> u8 {
     })
 }
 
-fn dispatch(command: Command, caller: &Caller) -> Result<u8> {
+fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>) -> Result<u8> {
     match command {
-        Command::Run(args) => run::run(args, caller),
+        Command::Run(args) => {
+            run::run(args, caller, sandbox.ok_or(Error::new("`run` must be the first word"))?)
+        }
         Command::Could(args) => could::run(args, caller),
         Command::Audit(args) => audit::run(args, caller),
         Command::Trust(args) => trust::run(args, caller),

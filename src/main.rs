@@ -12,6 +12,5 @@ mod trust;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    stockade_sandbox::run_if_init();
     ExitCode::from(cli::main())
 }

@@ -75,11 +75,14 @@ impl End {
     }
 }
 
-pub fn run(args: Args, caller: &Caller) -> Result<u8> {
+pub fn open_sandbox() -> Result<Sandbox> {
+    Sandbox::open(stockade_services::GATEWAY).map_err(with_cure)
+}
+
+pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> {
     refuse_unbuilt(&args)?;
     let policy = args.manifest.load(caller, &args.command)?;
-    // The box's first process starts up on another core while the host is surveyed on this one.
-    let sandbox = Sandbox::open().map_err(with_cure)?;
+    let sandbox = sandbox?;
     let (uid, gid) = stockade_sandbox::box_ids();
     let survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
     if !args.quiet {

@@ -34,7 +34,6 @@ pub fn for_box(survey: &Survey, program: &Path, env: Environment) -> Result<Plan
         args: policy.agent.command.iter().map(|word| Ok(word.expand(&variables)?)).collect::<Result<_>>()?,
         env: env.into_iter().collect(),
         cwd: survey.cwd.clone(),
-        gateway: stockade_services::GATEWAY,
         own_servers: policy.network.loopback == Loopback::Open,
         nesting: nesting(policy.agent.nested),
         watching: match policy.observe {

@@ -2,7 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -73,8 +74,8 @@ pub fn supervise(
         limits.max_wall_sec.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
     let mut supervisor =
         Supervisor { gate, limits, running, meter, files, watch, notes, deadline, undone: 0 };
-    let threads = std::thread::Builder::new().spawn(|| watcher.serve()).and_then(|_| services.serve_dns(dns));
-    let end = threads.map_err(Error::from).and_then(|()| supervisor.until_the_end(program));
+    let observing = std::thread::Builder::new().spawn(|| watcher.serve());
+    let end = observing.map_err(Error::from).and_then(|_| supervisor.until_the_end(program, &services, dns));
     let end = supervisor.close(end.unwrap_or_else(|error| End::failed(ERROR, error)));
     services.shut_down();
     Ok(end)
@@ -93,12 +94,15 @@ struct Supervisor<'a> {
 }
 
 impl Supervisor<'_> {
-    fn until_the_end(&mut self, program: &Path) -> Result<End> {
+    fn until_the_end(&mut self, program: &Path, services: &Services, dns: UdpSocket) -> Result<End> {
+        let mut unused_dns = Some(dns);
         let (mut next_guard, mut next_measure) = (Instant::now() + TICK, Instant::now() + self.gap(0));
         let mut kill_at = None;
         loop {
             let next = next_guard.min(next_measure);
-            match self.running.wait(next.saturating_duration_since(Instant::now())).map_err(with_cure)? {
+            let patience = next.saturating_duration_since(Instant::now());
+            match self.running.wait(patience, unused_dns.as_ref().map(AsFd::as_fd)).map_err(with_cure)? {
+                Happening::Readable => unused_dns.take().map_or(Ok(()), |dns| services.serve_dns(dns))?,
                 Happening::Nothing => {}
                 Happening::FolderChanged => next_guard = Instant::now(),
                 Happening::Terminate => kill_at = kill_at.or(Some(Instant::now() + GRACE)),

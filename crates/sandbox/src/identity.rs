@@ -12,7 +12,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode};
-use rustix::process::{Pid, WaitId, WaitIdOptions, getegid, geteuid};
+use rustix::process::{Gid, Pid, Uid, WaitOptions, getegid, geteuid};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use crate::error::{Result, Step};
 use crate::probe::Layer;
@@ -46,6 +47,34 @@ fn write_maps(pid: Pid, inside: (u32, u32), outside: (u32, u32)) -> io::Result<(
     fs::write(format!("/proc/{pid}/gid_map"), format!("{} {} 1", inside.1, outside.1))
 }
 
+/// In a root caller's init: takes the box's ids. Capabilities stay, since the kernel clears them only for
+/// the namespace's uid 0.
+pub(crate) fn leave_root((uid, gid): (u32, u32)) -> io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+    thread::set_thread_groups(&[])?;
+    thread::set_thread_res_gid(gid, gid, gid)?;
+    Ok(thread::set_thread_res_uid(uid, uid, uid)?)
+}
+
+/// Keeps this process and its children from gaining anything by exec.
+pub(crate) fn forbid_gains() -> io::Result<()> {
+    for bit in 0..u64::BITS {
+        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            Err(rustix::io::Errno::INVAL) => break,
+            result => result?,
+        }
+    }
+    Ok(thread::set_no_new_privs(true)?)
+}
+
+pub(crate) fn drop_capabilities() -> io::Result<()> {
+    let none = CapabilitySet::empty();
+    Ok(thread::set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )?)
+}
+
 /// Makes mounts for a root caller's box, with one user namespace for each owner met.
 #[derive(Default)]
 pub(crate) struct Idmaps(BTreeMap<(u32, u32), OwnedFd>);
@@ -73,18 +102,12 @@ impl Idmaps {
     }
 }
 
-/// A user namespace that maps `owner` to the box's host ids. Only a process can make one.
+/// A user namespace that maps `owner` to the box's host ids. Only a process can make one, but it lasts
+/// until that process is reaped.
 fn namespace_for(owner: (u32, u32)) -> io::Result<OwnedFd> {
-    let (wait, release) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
-    let mut release = Some(release);
-    let (pid, pidfd) = sys::spawn(libc::CLONE_NEWUSER, || {
-        release.take();
-        rustix::io::read(&wait, &mut [0]).map_or(1, |_| 0)
-    })?;
+    let pid = sys::vfork(libc::CLONE_NEWUSER, &|| 0)?;
     let namespace = write_maps(pid, owner, (UNPRIVILEGED, UNPRIVILEGED))
         .and_then(|()| File::open(format!("/proc/{pid}/ns/user")));
-    drop(release);
-    // Fails only if the caller had SIGCHLD ignored, and then there is nothing to reap.
-    let _ = rustix::process::waitid(WaitId::PidFd(pidfd.as_fd()), WaitIdOptions::EXITED);
+    rustix::process::waitpid(Some(pid), WaitOptions::empty())?;
     Ok(namespace?.into())
 }

@@ -3,37 +3,32 @@
 
 use std::fs::File;
 use std::io;
+use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{CWD, Mode, OFlags};
-use rustix::process::{self, DumpableBehavior, Gid, Pid, Signal, Uid, WaitOptions};
+use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::pty::OpenptFlags;
-use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use rustix::thread;
 
 use crate::channel::{Build, Channel, Order, Report};
 use crate::error::{Result, Step};
 use crate::probe::Layer;
 use crate::running::Status;
-use crate::{mounts, network, program, sys, tree};
+use crate::{identity, mounts, network, program, sys, tree};
 
-pub(crate) const NAME: &std::ffi::CStr = c"stockade-init";
+const NAME: &std::ffi::CStr = c"stockade-init";
 /// A process can arrange its own SIGCONT, so a frozen box is stopped again this often.
 const REFREEZE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
-/// If this process was started as a box's init, does that job and exits. `main` must call it first.
-pub fn run_if_init() {
-    if std::env::args_os().next().is_none_or(|name| name.as_encoded_bytes() != NAME.to_bytes())
-        || !process::getpid().is_init()
-    {
-        return;
-    }
+/// The whole life of init, whose standard input is its channel to the supervisor.
+pub(crate) fn main(gateway: Ipv4Addr) {
     if let Ok(channel) = io::stdin().as_fd().try_clone_to_owned().map(Channel::from) {
-        let last = start(&channel).and_then(|init| init.serve(&channel).step("watch the program"));
+        let last = start(&channel, gateway).and_then(|init| init.serve(&channel).step("watch the program"));
         let _ = channel.send(&last.map_or_else(Report::Failed, Report::Ended), &[]);
     }
-    std::process::exit(0);
 }
 
 struct Init {
@@ -43,25 +38,25 @@ struct Init {
     terminal: Option<OwnedFd>,
 }
 
-fn start(channel: &Channel) -> Result<Init> {
-    // The supervisor is still making the plan, so the slowest namespace is made meanwhile.
+fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
+    // All that needs no plan is done while the supervisor makes one.
     process::setsid().step("leave the caller's session")?;
     sys::unshare_network().needs(Layer::Namespaces, "make a network namespace")?;
+    let (dns, door) = network::listen(gateway).needs(Layer::Namespaces, "set up the box's network")?;
     rustix::system::sethostname(b"stockade").needs(Layer::Namespaces, "name the box")?;
+    sys::forget_caller(NAME).step("forget the caller's environment")?;
     let _ = thread::set_name(NAME);
+    release_streams().step("release the caller's streams")?;
+    let segments =
+        File::open("/proc/sysvipc/shm").or_else(|_| File::open("/dev/null")).step("open /dev/null")?;
+    identity::forbid_gains().needs(Layer::Namespaces, "drop capabilities")?;
+
     let (build, mut fds) = channel.receive::<Build>().step("receive the plan")?;
     let plan = &build.plan;
     let dialling = Channel::from(fds.take().step("receive the plan")?);
-
-    let (dns, door) = network::listen(plan.gateway).needs(Layer::Namespaces, "set up the box's network")?;
-    let segments =
-        File::open("/proc/sysvipc/shm").or_else(|_| File::open("/dev/null")).step("open /dev/null")?;
-    release_streams().step("release the caller's streams")?;
     if build.idmapped {
-        leave_root(build.ids).needs(Layer::Namespaces, "give up root")?;
+        identity::leave_root(build.ids).needs(Layer::Namespaces, "give up root")?;
     }
-    // The program has the same uid, and must not be able to read init or take its descriptors.
-    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect init")?;
 
     let umask = process::umask(Mode::empty());
     let built = mounts::build(plan, |path, writable| match build.idmapped {
@@ -69,7 +64,6 @@ fn start(channel: &Channel) -> Result<Init> {
         false => tree::copy_with(CWD, path, if writable { tree::WRITABLE } else { tree::READ_ONLY }),
     })?;
     process::umask(umask);
-    drop_capabilities().step("drop capabilities")?;
     for socket in &built.sockets {
         channel.send(&Report::Socket, &[socket.as_fd()]).step("hand out a socket")?;
     }
@@ -84,13 +78,15 @@ fn start(channel: &Channel) -> Result<Init> {
         vec![built.root.as_fd(), built.scratch.as_fd(), segments.as_fd(), dns.as_fd(), door.as_fd()];
     handed.extend(pty.as_ref().map(|(master, _)| master.as_fd()));
 
-    sys::restore_default(Signal::CHILD);
     sys::block_only(&[Signal::CHILD, Signal::TTOU]);
     let children = sys::signalfd(&[Signal::CHILD]).step("watch the program")?;
     let terminal = pty.as_ref().map(|(_, terminal)| terminal.as_fd());
-    let (program, _) =
-        sys::spawn(0, || program::become_program(&build, channel, &streams, terminal, &handed))
-            .step("fork")?;
+    let become_program = || program::become_program(&build, channel, &streams, terminal, &handed);
+    let program = sys::vfork(0, &become_program).step("start the program")?;
+    // The program has the same uid, and must not read init or take its descriptors. Up to here init's
+    // capabilities saw to that, while the supervisor could still read the first exec in init's memory.
+    process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect init")?;
+    identity::drop_capabilities().step("drop capabilities")?;
     Ok(Init { program, children, dialling, terminal: pty.map(|(_, terminal)| terminal) })
 }
 
@@ -98,26 +94,6 @@ fn release_streams() -> io::Result<()> {
     let null = File::options().write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdout(&null)?;
     Ok(rustix::stdio::dup2_stderr(&null)?)
-}
-
-/// Takes the box's ids. Capabilities stay, since the kernel clears them only for the namespace's uid 0.
-fn leave_root((uid, gid): (u32, u32)) -> io::Result<()> {
-    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
-    thread::set_thread_groups(&[])?;
-    thread::set_thread_res_gid(gid, gid, gid)?;
-    Ok(thread::set_thread_res_uid(uid, uid, uid)?)
-}
-
-fn drop_capabilities() -> io::Result<()> {
-    for bit in 0..u64::BITS {
-        match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
-            Err(rustix::io::Errno::INVAL) => break,
-            result => result?,
-        }
-    }
-    let none = CapabilitySet::empty();
-    thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?;
-    Ok(thread::set_no_new_privs(true)?)
 }
 
 /// A pty of the box's own. Init leads its session, as a shell would, so that Ctrl-Z can stop the program.

@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::io;
-use std::net::UdpSocket;
+use std::net::{Ipv4Addr, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
-use rustix::thread::{self, CapabilitySet};
 
 use crate::channel::{Build, Channel, Report};
 use crate::error::{Error, Result, Step};
@@ -39,7 +38,8 @@ pub struct Sandbox {
     pid: Pid,
     pidfd: OwnedFd,
     pub(crate) channel: Channel,
-    pub(crate) idmapped: bool,
+    gateway: Ipv4Addr,
+    idmapped: bool,
 }
 
 /// A box that is being built.
@@ -64,7 +64,11 @@ pub struct Handles {
 }
 
 impl Sandbox {
-    pub fn open() -> Result<Self> {
+    /// `gateway` is the first address of the /15 that goes on the box's loopback. DNS listens there.
+    ///
+    /// The box's first process is a copy of this one, less its arguments and environment. So call this
+    /// before reading the environment or any other secret, and before starting a thread.
+    pub fn open(gateway: Ipv4Addr) -> Result<Self> {
         // The observer finds the box's processes in /proc, by the numbers that the kernel gives us.
         let own = rustix::fs::readlink("/proc/self", Vec::new()).needs(Layer::Proc, "use /proc")?;
         if own.to_bytes() != process::getpid().to_string().as_bytes() {
@@ -72,14 +76,11 @@ impl Sandbox {
             return Err(Error::new("use /proc", cause).in_layer(Layer::Proc));
         }
         let (channel, theirs) = Channel::pair().step("make a channel to the box")?;
-        let (args, env) = (sys::Strings::new(vec![init::NAME.into()]), sys::Strings::new(Vec::new()));
-        let (pid, pidfd) = sys::spawn(NAMESPACES, || {
-            let error =
-                keep_for_init(&theirs).err().unwrap_or_else(|| sys::execve(c"/proc/self/exe", &args, &env));
-            error.raw_os_error().unwrap_or(libc::EINVAL)
-        })
-        .needs(Layer::Namespaces, "make a user namespace")?;
-        let sandbox = Self { pid, pidfd, channel, idmapped: identity::caller_is_root() };
+        // Were it ignored, our children would be gone before we had waited for them.
+        sys::restore_default(Signal::CHILD);
+        let (pid, pidfd) = sys::fork(NAMESPACES, theirs.as_fd(), || init::main(gateway))
+            .needs(Layer::Namespaces, "make a user namespace")?;
+        let sandbox = Self { pid, pidfd, channel, gateway, idmapped: identity::caller_is_root() };
         drop(theirs);
         identity::map_ids(pid, sandbox.idmapped).needs(Layer::Namespaces, "use the user namespace")?;
         // Each of the box's connections takes descriptors of ours.
@@ -133,21 +134,18 @@ impl Sandbox {
 
     /// The best account of why init no longer answers.
     fn why_gone(&self, error: io::Error) -> Error {
-        if let Ok((Report::Failed(error), _)) = self.channel.receive() {
-            return error;
-        }
-        match self.end().filter(|&errno| errno != 0) {
-            Some(errno) => Error::new("start the box's first process", io::Error::from_raw_os_error(errno))
-                .in_layer(Layer::Namespaces),
-            None => Error::new("start the box", error),
+        match self.channel.receive() {
+            Ok((Report::Failed(error), _)) => error,
+            _ => Error::new("start the box", error),
         }
     }
 
-    /// Kills the box, and returns once no process of it is left. Gives init's exit status, if it had one.
-    pub(crate) fn end(&self) -> Option<i32> {
+    /// Kills the box, and returns once no process of it is left.
+    pub(crate) fn end(&self) {
+        // Both fail harmlessly when the box has been ended before.
         let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
         let wait = || process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED);
-        rustix::io::retry_on_intr(wait).ok()??.exit_status()
+        let _ = rustix::io::retry_on_intr(wait);
     }
 }
 
@@ -155,23 +153,6 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         self.end();
     }
-}
-
-/// Between clone and exec, so nothing here allocates. An exec would cost init the capabilities that it has
-/// in its new namespace, unless they are made ambient.
-fn keep_for_init(channel: &Channel) -> io::Result<()> {
-    rustix::stdio::dup2_stdin(channel)?;
-    sys::close_all_on_exec()?;
-    let mut sets = thread::capabilities(None)?;
-    sets.inheritable = CapabilitySet::SYS_ADMIN
-        | CapabilitySet::NET_ADMIN
-        | CapabilitySet::NET_BIND_SERVICE
-        | CapabilitySet::DAC_OVERRIDE
-        | CapabilitySet::SETUID
-        | CapabilitySet::SETGID
-        | CapabilitySet::SETPCAP;
-    thread::set_capabilities(None, sets)?;
-    Ok(sets.inheritable.iter().try_for_each(|one| thread::configure_capability_in_ambient_set(one, true))?)
 }
 
 impl Starting {
@@ -200,7 +181,7 @@ impl Starting {
         let files = BoxFiles(Arc::new(fds.take().step(step)?));
         let meter = Meter::new(files.clone(), fds.take().step(step)?, fds.take().step(step)?.into());
         let (dns, door) = (fds.take().step(step)?.into(), fds.take().step(step)?.into());
-        let (gateway, lists_programs) = (plan.gateway, plan.programs.is_some());
+        let (gateway, lists_programs) = (sandbox.gateway, plan.programs.is_some());
         let observer = Observer { listener, filter, door, gateway, lists_programs, threads: HashMap::new() };
         let init_pid = sandbox.pid.as_raw_pid().unsigned_abs();
         let handles =

@@ -1,8 +1,8 @@
 //! Turns a plain-data [`Plan`] into a running box. Knows no manifest and no HTTP.
 //!
 //! Three processes take part. The *supervisor* is the caller of this crate and stays outside. *Init* is
-//! PID 1 of the box: the same binary, started afresh with no environment, so that it holds nothing of the
-//! caller's. It builds the box and forks the *program*, which confines itself and then execs.
+//! PID 1 of the box: a fork of the supervisor, made before that has read anything of the caller's. It builds
+//! the box and starts the *program*, which confines itself and then execs.
 
 #[expect(unsafe_code, reason = "the one module that makes raw system calls")]
 mod sys;
@@ -33,7 +33,6 @@ pub use error::Error;
 pub use files::BoxFiles;
 pub use filter::{RefusedCall, refused_calls};
 pub use identity::box_ids;
-pub use init::run_if_init;
 pub use launch::{Handles, Sandbox, Starting};
 pub use network::{Dialer, ProgramSocket};
 pub use observer::{Answer, Observer};

@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,7 @@ use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 
 use crate::error::{Result, Step};
-use crate::plan::{HomeFile, Nesting, Plan, Source};
+use crate::plan::{HomeFile, Mount, Nesting, Plan, Source};
 use crate::probe::Layer;
 use crate::tree::{self, DEVICE, READ_ONLY, WRITABLE, below_root};
 
@@ -200,7 +201,10 @@ impl<'a> Builder<'a> {
     }
 
     fn ground(&self, at: &Path) -> Ground {
-        let above = self.plan.mounts.iter().rfind(|mount| at != mount.at && at.starts_with(&mount.at));
+        // The paths are canonical, and bytes compare much faster than components.
+        let below = |mount: &Mount| at.as_os_str().as_bytes().strip_prefix(mount.at.as_os_str().as_bytes());
+        let above =
+            self.plan.mounts.iter().rfind(|mount| below(mount).is_some_and(|rest| rest.starts_with(b"/")));
         match above.map(|mount| &mount.source) {
             None | Some(Source::Sealed | Source::Dev) => Ground::Frame,
             Some(Source::Scratch | Source::Kept(_)) => Ground::Private,

@@ -1,7 +1,6 @@
 //! What a box is to be: plain data, decided elsewhere.
 
 use std::ffi::OsString;
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -20,8 +19,6 @@ pub struct Plan {
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     pub cwd: PathBuf,
-    /// The first address of the /15 that goes on the box's loopback. DNS listens there.
-    pub gateway: Ipv4Addr,
     /// Whether the program may connect to its own TCP servers.
     pub own_servers: bool,
     pub nesting: Nesting,

@@ -127,7 +127,6 @@ fn try_box() -> Result<()> {
         args: vec!["none".into()],
         env: Vec::new(),
         cwd: "/".into(),
-        gateway: Ipv4Addr::new(198, 18, 0, 1),
         own_servers: true,
         nesting: Nesting::None,
         watching: Watching::Light,
@@ -141,7 +140,8 @@ fn try_box() -> Result<()> {
         },
     };
     let streams = Streams::none().map_err(|error| Error::new("open /dev/null", error))?;
-    let (running, mut handles) = Sandbox::open()?.start_with(plan, streams)?.ready()?;
+    let (running, mut handles) =
+        Sandbox::open(Ipv4Addr::new(198, 18, 0, 1))?.start_with(plan, streams)?.ready()?;
     handles.observer.next_call()?;
     running.finish(Some(Duration::ZERO));
     Ok(())

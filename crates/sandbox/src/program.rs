@@ -12,7 +12,7 @@ use crate::error::{Result, Step};
 use crate::filter::Filter;
 use crate::plan::{Limits, Plan};
 use crate::probe::Layer;
-use crate::{confine, sys};
+use crate::{confine, identity, sys};
 
 /// Returns only on failure, which it has reported.
 pub(crate) fn become_program(
@@ -38,6 +38,7 @@ fn confine(
     handed: &[BorrowedFd],
 ) -> Result<()> {
     let plan = &build.plan;
+    identity::drop_capabilities().step("drop capabilities")?;
     take_streams(streams, terminal).step("connect the standard streams")?;
     process::chdir(&plan.cwd).step(format_args!("start in {}", plan.cwd.display()))?;
     sys::restore_default(Signal::PIPE);
@@ -58,8 +59,8 @@ fn take_streams(streams: &[OwnedFd], terminal: Option<BorrowedFd>) -> io::Result
     let [input, output, errors] = streams else { return Err(rustix::io::Errno::BADF.into()) };
     rustix::stdio::dup2_stdin(input)?;
     rustix::stdio::dup2_stdout(output)?;
-    rustix::stdio::dup2_stderr(errors)?;
-    sys::close_all_on_exec()
+    // Init inherited no other descriptor, and all that it opened close on exec.
+    Ok(rustix::stdio::dup2_stderr(errors)?)
 }
 
 fn set_limits(limits: &Limits) -> io::Result<()> {
@@ -84,8 +85,8 @@ fn exec(plan: &Plan) -> io::Error {
         let args = args.map(|arg| CString::new(arg.as_bytes()));
         let env =
             plan.env.iter().map(|(key, value)| CString::new([key.as_bytes(), value.as_bytes()].join(&b'=')));
-        let args = sys::Strings::new(args.collect::<std::result::Result<_, _>>()?);
-        let env = sys::Strings::new(env.collect::<std::result::Result<_, _>>()?);
+        let args: Vec<_> = args.collect::<std::result::Result<_, _>>()?;
+        let env: Vec<_> = env.collect::<std::result::Result<_, _>>()?;
         Ok(sys::execve(&CString::new(program.as_bytes())?, &args, &env))
     };
     let args = plan.args.iter().map(AsRef::as_ref);

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -13,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::channel::{Order, Report};
 use crate::error::{Result, Step};
 use crate::launch::Sandbox;
-use crate::streams::{Copier, Streams, Tally};
+use crate::streams::{Copier, Output, Streams};
 use crate::sys;
 use crate::terminal::Terminal;
 
@@ -36,6 +35,7 @@ pub enum Happening {
     /// The supervisor got SIGTERM or SIGHUP, and has passed it on.
     Terminate,
     OutputFull,
+    Readable,
     Ended(Status),
     /// The program's exec failed with this errno.
     NotStarted(i32),
@@ -55,9 +55,9 @@ pub struct Running {
     blocked: Vec<Signal>,
     signals: OwnedFd,
     woken: OwnedFd,
-    tally: Arc<Tally>,
-    /// Keeps `woken` open until the box has ended.
-    copier: Option<Copier>,
+    /// The outputs that have had no byte yet.
+    silent: Vec<Output>,
+    copier: Copier,
     asked_to_stop: Option<Instant>,
     frozen: bool,
 }
@@ -72,20 +72,19 @@ impl Running {
             passed.into_iter().filter(|&signal| !sys::is_ignored(signal)).chain(own).collect();
         sys::block_only(&blocked);
         let signals = sys::signalfd(&blocked)?;
-        let (woken, copier) = streams.start()?;
+        let (mut silent, copier, woken) = streams.start()?;
         let mut terminal = None;
         if let Some(master) = master {
-            copier.spawn(master.try_clone()?, terminal.insert(Terminal::new(master)?).screen)?;
+            silent.push((master.try_clone()?, terminal.insert(Terminal::new(master)?).screen));
         }
-        let tally = copier.tally.clone();
-        let copier = Some(copier);
+
         Ok(Self {
             sandbox,
             terminal,
             blocked,
             signals,
             woken,
-            tally,
+            silent,
             copier,
             asked_to_stop: None,
             frozen: false,
@@ -97,19 +96,28 @@ impl Running {
         sys::signal_on_change(folder)
     }
 
-    /// Waits for at most `patience`.
-    pub fn wait(&mut self, patience: Duration) -> Result<Happening> {
+    /// Waits for at most `patience`, or until `also` can be read.
+    pub fn wait(&mut self, patience: Duration, also: Option<BorrowedFd>) -> Result<Happening> {
         if std::mem::take(&mut self.frozen) {
             self.suspend();
         }
         if let Some(terminal) = &mut self.terminal {
             terminal.follow();
         }
+        // An absent source is stood in for by one that never wakes.
+        let never = || PollFd::new(&self.signals, PollFlags::empty());
+        let readable = |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN);
         let sources = [self.signals.as_fd(), self.woken.as_fd(), self.sandbox.channel.as_fd()];
-        let mut polled = Vec::from(sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
-        polled.extend(self.terminal.as_ref().and_then(Terminal::interest));
+        let mut polled = Vec::from(sources.map(readable));
+        polled.push(also.map_or_else(never, readable));
+        polled.push(self.terminal.as_ref().and_then(Terminal::interest).unwrap_or_else(never));
+        polled.extend(self.silent.iter().map(|(output, _)| readable(output.as_fd())));
         poll(&mut polled, Some(patience)).step("watch the box")?;
-        let [signal, full, report, keys] = [0, 1, 2, 3].map(|at| polled.get(at).is_some_and(is_ready));
+        let [signal, full, report, also, keys] =
+            [0, 1, 2, 3, 4].map(|at| polled.get(at).is_some_and(is_ready));
+        if polled.iter().skip(5).any(is_ready) {
+            self.copier.start_ready(&mut self.silent).step("pass on the program's output")?;
+        }
         if let Some(terminal) = &mut self.terminal {
             terminal.relay(keys);
         }
@@ -117,6 +125,7 @@ impl Running {
             () if full => Ok(Happening::OutputFull),
             () if signal && let Some(happening) = self.pass_signals() => Ok(happening),
             () if report => self.hear_init(),
+            () if also => Ok(Happening::Readable),
             () => Ok(Happening::Nothing),
         }
     }
@@ -194,7 +203,9 @@ impl Running {
     /// Waits for the last output to be taken, for at most `patience`, and gives the terminal back.
     pub fn finish(mut self, patience: Option<Duration>) -> Outcome {
         self.end();
-        self.copier = None;
+        let started = self.copier.start_ready(&mut self.silent);
+        let tally = self.copier.tally.clone();
+        drop(self.copier);
         let deadline = patience.and_then(|patience| Instant::now().checked_add(patience));
         let timed_out = loop {
             let mut polled =
@@ -212,8 +223,8 @@ impl Running {
                 break matches!(waited, Ok(0));
             }
         };
-        let output_fault = self.tally.fault.get().map(|&fault| fault.into());
-        Outcome { output_full: self.tally.full.load(Ordering::SeqCst), timed_out, output_fault }
+        let output_fault = started.err().or(tally.fault.get().map(|&fault| fault.into()));
+        Outcome { output_full: tally.full.load(Ordering::SeqCst), timed_out, output_fault }
     }
 }
 

@@ -26,11 +26,13 @@ const PIPEFS_MAGIC: u64 = 0x5049_5045;
 pub(crate) struct Streams {
     /// What the program gets as descriptors 0, 1 and 2. `None` stands for the box's terminal.
     inner: [Option<OwnedFd>; 3],
-    /// Our end of each output pipe, and where its bytes go.
-    outputs: Vec<(OwnedFd, BorrowedFd<'static>)>,
+    outputs: Vec<Output>,
     input: Option<OwnedFd>,
     limit: Option<u64>,
 }
+
+/// Our end of an output pipe or of the terminal, and where its bytes go.
+pub(crate) type Output = (OwnedFd, BorrowedFd<'static>);
 
 /// What the threads that copy output have met.
 pub(crate) struct Tally {
@@ -105,24 +107,37 @@ impl Streams {
         std::mem::take(&mut self.inner)
     }
 
-    /// Starts the copying. Returns the end of the pipe that [`Copier`] describes, and a copier for more.
-    pub(crate) fn start(self) -> io::Result<(OwnedFd, Copier)> {
+    /// Starts copying input. Returns the outputs, their copier, and the pipe that [`Copier`] describes.
+    pub(crate) fn start(self) -> io::Result<(Vec<Output>, Copier, OwnedFd)> {
         let (woken, wake) = rustix::pipe::pipe_with(PipeFlags::CLOEXEC)?;
         let room = AtomicU64::new(self.limit.unwrap_or(u64::MAX));
         let tally = Arc::new(Tally { room, full: AtomicBool::new(false), fault: OnceLock::new() });
         let copier = Copier { tally, wake: Arc::new(wake) };
-        for (from, to) in self.outputs {
-            copier.spawn(from, to)?;
-        }
+
         if let Some(to) = self.input {
             thread::Builder::new().spawn(move || copy(stdin(), to.as_fd(), |count| count))?;
         }
-        Ok((woken, copier))
+        Ok((self.outputs, copier, woken))
     }
 }
 
 impl Copier {
-    pub(crate) fn spawn(&self, from: OwnedFd, to: BorrowedFd<'static>) -> io::Result<()> {
+    /// Starts a thread for each output that has bytes, and drops each that has closed without any. Many
+    /// runs print nothing, and a thread costs as much as a few mounts.
+    pub(crate) fn start_ready(&self, outputs: &mut Vec<Output>) -> io::Result<()> {
+        for output in std::mem::take(outputs) {
+            let mut polled = [PollFd::new(&output.0, PollFlags::IN)];
+            rustix::event::poll(&mut polled, Some(&Default::default()))?;
+            match polled.map(|polled| polled.revents()) {
+                [events] if events.contains(PollFlags::IN) => self.spawn(output)?,
+                [events] if events.is_empty() => outputs.push(output),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn spawn(&self, (from, to): Output) -> io::Result<()> {
         let copier = self.clone();
         // `from` closes when the copy stops, so a program whose reader has gone gets SIGPIPE as outside.
         let work = move || match copy(from.as_fd(), to, |count| copier.admit(count)) {

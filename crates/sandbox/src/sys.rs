@@ -1,6 +1,6 @@
 //! The system calls that no safe crate offers, each behind a safe function. All of stockade's `unsafe`.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_long};
+use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{io, mem, ptr};
@@ -24,52 +24,72 @@ unsafe fn new_fd(result: impl Into<c_long>) -> io::Result<OwnedFd> {
 
 // Processes
 
-/// Starts a process in the new `namespaces` that runs `child` and exits with its result. Returns its pid
-/// and pidfd.
-///
-/// `child` runs in a copy of this process with no other thread, so if there are threads now it must not
-/// allocate or take a lock, or it may wait forever. That cannot break memory safety.
-pub(crate) fn spawn(namespaces: c_int, child: impl FnOnce() -> c_int) -> io::Result<(Pid, OwnedFd)> {
+/// Forks into new `namespaces`. Returns the child's pid and pidfd. The child has only the standard streams,
+/// with `input` as the first, and runs `child`. There must be no other thread, or it may wait forever.
+pub(crate) fn fork(namespaces: c_int, input: BorrowedFd, child: impl FnOnce()) -> io::Result<(Pid, OwnedFd)> {
     let mut pidfd: c_int = -1;
     let flags = c_long::from(namespaces | libc::CLONE_PIDFD | libc::SIGCHLD);
     // SAFETY: with no stack and no CLONE_VM this is a fork. The third argument, on both architectures,
     // is where the kernel stores the pidfd.
     let pid =
         check(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, &raw mut pidfd, 0usize, 0usize) })?;
-    match Pid::from_raw(pid as i32) {
+    if let Some(pid) = Pid::from_raw(pid as i32) {
         // SAFETY: the kernel has just made this descriptor.
-        Some(pid) => Ok((pid, unsafe { new_fd(pidfd) }?)),
-        None => {
-            let status = child();
-            // SAFETY: ends the copy without running the original's destructors.
-            unsafe { libc::_exit(status) }
+        return Ok((pid, unsafe { new_fd(pidfd) }?));
+    }
+    // SAFETY: the owners of the closed descriptors are in frames that the child never returns to, and the
+    // one `child` that this crate passes captures none.
+    unsafe {
+        if libc::dup2(input.as_raw_fd(), 0) == 0 && libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) == 0
+        {
+            child();
         }
+        libc::_exit(0)
     }
 }
 
-/// Strings laid out for `execve` ahead of time, so that the call itself allocates nothing.
-pub(crate) struct Strings {
-    pointers: Vec<*const c_char>,
-    _owned: Vec<CString>,
-}
-
-impl Strings {
-    pub(crate) fn new(strings: Vec<CString>) -> Self {
-        let pointers = strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect();
-        Self { pointers, _owned: strings }
+/// Starts a process in new `namespaces` that runs `child` in our memory, which saves copying that. Returns
+/// once it has exec'd, or has exited with the result.
+pub(crate) fn vfork(namespaces: c_int, mut child: &dyn Fn() -> c_int) -> io::Result<Pid> {
+    const STACK_BYTES: usize = 1 << 20;
+    extern "C" fn start(child: *mut c_void) -> c_int {
+        // SAFETY: this points at `child` in the frame of the thread that waits for us.
+        unsafe { (*child.cast::<&dyn Fn() -> c_int>())() }
     }
+    let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let flags = namespaces | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the child has an aligned stack of its own, and this thread sleeps until the child has left our
+    // memory, so the two never run at once. A shared `Fn` cannot drop what this thread owns.
+    let pid = check(unsafe { libc::clone(start, top.cast(), flags, (&raw mut child).cast()) })?;
+    Pid::from_raw(pid as i32).ok_or(io::ErrorKind::InvalidData.into())
 }
 
-pub(crate) fn execve(program: &CStr, args: &Strings, env: &Strings) -> io::Error {
-    // SAFETY: both arrays end in null, and point at strings that they own.
-    unsafe { libc::execve(program.as_ptr(), args.pointers.as_ptr(), env.pointers.as_ptr()) };
+/// Overwrites this process's arguments and environment where the kernel put them, leaving only `name`.
+pub(crate) fn forget_caller(name: &CStr) -> io::Result<()> {
+    let stat = std::fs::read("/proc/self/stat")?;
+    // Fields 48 to 51 are where the arguments start and end, and then the environment.
+    let fields = String::from_utf8_lossy(stat.rsplit(|&byte| byte == b')').next().unwrap_or_default());
+    let bounds: Vec<usize> = fields.split_whitespace().skip(45).take(4).flat_map(str::parse).collect();
+    let [start @ 1..=usize::MAX, arguments_end, _, end] = bounds[..] else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    // SAFETY: the kernel laid these strings out together on our stack. There is no other thread, and no
+    // reference to them is held. Each stays a C string, since the last byte written is always zero.
+    let strings = unsafe { std::slice::from_raw_parts_mut(start as *mut u8, end - start) };
+    strings.fill(0);
+    let room = (arguments_end - start).saturating_sub(1);
+    strings.iter_mut().take(room).zip(name.to_bytes()).for_each(|(to, from)| *to = *from);
+    Ok(())
+}
+
+pub(crate) fn execve(program: &CStr, args: &[CString], env: &[CString]) -> io::Error {
+    let pointers = |strings: &[CString]| -> Vec<*const c_char> {
+        strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+    };
+    // SAFETY: both arrays end in null, and point at strings that outlive the call.
+    unsafe { libc::execve(program.as_ptr(), pointers(args).as_ptr(), pointers(env).as_ptr()) };
     io::Error::last_os_error()
-}
-
-/// Makes every descriptor above standard error close at the next exec.
-pub(crate) fn close_all_on_exec() -> io::Result<()> {
-    // SAFETY: only sets a flag, so no descriptor that somebody owns is closed.
-    check(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) }).map(drop)
 }
 
 pub(crate) fn unshare_network() -> io::Result<()> {
