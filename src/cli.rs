@@ -110,7 +110,7 @@ fn caller() -> Result<Caller> {
     let cwd = env::current_dir().map_err(|cause| {
         Error::new(format!("cannot tell the current folder: {cause}")).hint("change to a folder that exists")
     })?;
-    let home = env::home_dir().filter(|home| home.is_absolute());
+    let home = env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
     let caller =
         Caller { cwd, home: home.unwrap_or_else(|| PathBuf::from("/")), env: env::vars_os().collect() };
     Ok(caller)

@@ -6,7 +6,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::io::Errno;
@@ -43,24 +43,26 @@ pub fn supervise(
     published: Vec<(u16, TcpListener)>,
     run_folder: &Path,
 ) -> Result<End> {
-    // The program's exec waits for the observer, so all of this is in place before it runs.
-    let (running, handles) = starting.ready().map_err(with_cure)?;
-    let Handles { observer, files, meter, dialer, dns, sockets, init_pid } = handles;
-    let services = Arc::new(Services::new(gate.clone(), init_pid));
-    let dialer = Arc::new(dialer);
-    for (port, listener) in published {
-        let dialer = dialer.clone();
-        services.publish(listener, port, Arc::new(move |port| dialer.dial(port)))?;
-    }
-    for (path, listener) in sockets {
-        services.relay_socket(listener, path)?;
-    }
-    let notes = SharedNotes::default();
+    // This much is done while init builds the box.
+    stockade_sandbox::configure_c_library();
+    let services = Arc::new(Services::new(gate.clone(), starting.init_pid()));
+    let (hand_over, handed) = mpsc::sync_channel::<Watcher>(1);
+    starting.spawn(move || handed.recv().into_iter().for_each(Watcher::serve))?;
     let watch = survey.watch(run_folder)?;
+    let (running, handles) = match connect(starting, &services, published) {
+        Ok(started) => started,
+        Err(error) => {
+            watch.finish(&[]);
+            return Err(error);
+        }
+    };
+    // Init ends when the dialer is dropped, so that is kept.
+    let Handles { observer, files, meter, dns, dialer: _dialer, .. } = handles;
     for folder in watch.folders() {
         // Without the signal, the guard still looks at each tick.
         let _ = running.watch_folder(folder);
     }
+    let notes = SharedNotes::default();
     let watcher = Watcher {
         observer,
         files: files.clone(),
@@ -74,11 +76,29 @@ pub fn supervise(
         limits.max_wall_sec.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
     let mut supervisor =
         Supervisor { gate, limits, running, meter, files, watch, notes, deadline, undone: 0 };
-    let observing = std::thread::Builder::new().spawn(|| watcher.serve());
-    let end = observing.map_err(Error::from).and_then(|_| supervisor.until_the_end(program, &services, dns));
+    // The program's exec has waited for the observer, so all of the above is in place before it runs.
+    let observing = hand_over.send(watcher);
+    let end = observing.map_err(Error::from).and_then(|()| supervisor.until_the_end(program, &services, dns));
     let end = supervisor.close(end.unwrap_or_else(|error| End::failed(ERROR, error)));
     services.shut_down();
     Ok(end)
+}
+
+/// Waits for the box, and joins its published ports and granted sockets to the services.
+fn connect(
+    starting: Starting,
+    services: &Services,
+    published: Vec<(u16, TcpListener)>,
+) -> Result<(Running, Handles)> {
+    let (running, mut handles) = starting.ready().map_err(with_cure)?;
+    for (port, listener) in published {
+        let dialer = handles.dialer.clone();
+        services.publish(listener, port, Arc::new(move |port| dialer.dial(port)))?;
+    }
+    for (path, listener) in handles.sockets.drain(..) {
+        services.relay_socket(listener, path)?;
+    }
+    Ok((running, handles))
 }
 
 struct Supervisor<'a> {

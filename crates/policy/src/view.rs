@@ -63,8 +63,12 @@ pub enum Place {
 impl View {
     /// The entry that decides for `path`, with that entry's own path.
     pub fn covering(&self, path: &Path) -> Option<(&Path, &Entry)> {
-        let (at, entry) = path.ancestors().find_map(|above| self.entries.get_key_value(above))?;
-        Some((at, entry))
+        let is_above = |at: &&PathBuf| {
+            let rest = path.as_os_str().as_encoded_bytes().strip_prefix(at.as_os_str().as_encoded_bytes());
+            rest.is_some_and(|rest| matches!(rest, [] | [b'/', ..]) || at.as_os_str() == "/")
+        };
+        // Entries are few, and comparing bytes with each beats a search that compares components.
+        self.entries.iter().rfind(|(at, _)| is_above(at)).map(|(at, entry)| (at.as_path(), entry))
     }
 
     /// Whether an entry lies strictly below `folder`, which therefore exists in the box.

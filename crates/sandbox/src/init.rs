@@ -108,7 +108,7 @@ fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 impl Init {
-    /// Serves until the program ends, or the supervisor does.
+    /// Serves until the supervisor ends, or until the program does and no other process is left.
     fn serve(&self, channel: &Channel) -> io::Result<Status> {
         let mut frozen = false;
         loop {
@@ -117,6 +117,8 @@ impl Init {
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, frozen.then_some(&REFREEZE)))?;
             let [child, order, dial] = polled.map(|polled| !polled.revents().is_empty());
             if child && let Some(status) = self.reap(channel)? {
+                sys::signal_all(Signal::KILL);
+                while process::wait(WaitOptions::empty()).is_ok() {}
                 return Ok(status);
             }
             if order {

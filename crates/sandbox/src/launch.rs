@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
+use rustix::thread;
 
 use crate::channel::{Build, Channel, Report};
 use crate::error::{Error, Result, Step};
@@ -20,7 +21,7 @@ use crate::network::Dialer;
 use crate::observer::Observer;
 use crate::plan::{Nesting, Plan, Source};
 use crate::probe::Layer;
-use crate::running::Running;
+use crate::running::{self, Running};
 use crate::streams::Streams;
 use crate::usage::Meter;
 use crate::{confine, init, sys};
@@ -59,8 +60,6 @@ pub struct Handles {
     pub dns: UdpSocket,
     /// The listener for each `Socket` mount.
     pub sockets: Vec<(PathBuf, UnixListener)>,
-    /// The host's number for the box's first process.
-    pub init_pid: u32,
 }
 
 impl Sandbox {
@@ -82,6 +81,7 @@ impl Sandbox {
             .needs(Layer::Namespaces, "make a user namespace")?;
         let sandbox = Self { pid, pidfd, channel, gateway, idmapped: identity::caller_is_root() };
         drop(theirs);
+        move_to_another_core(pid);
         identity::map_ids(pid, sandbox.idmapped).needs(Layer::Namespaces, "use the user namespace")?;
         // Each of the box's connections takes descriptors of ours.
         let most = process::getrlimit(Resource::Nofile).maximum;
@@ -155,10 +155,33 @@ impl Drop for Sandbox {
     }
 }
 
+/// The scheduler tends to queue a new process behind its parent, and the two have work to do side by side.
+fn move_to_another_core(pid: Pid) {
+    let Ok(all) = thread::sched_getaffinity(None) else { return };
+    let mut others = all;
+    others.unset(thread::sched_getcpu());
+    // With one core there is nowhere to go, and the first call fails.
+    let _ = thread::sched_setaffinity(Some(pid), &others)
+        .and_then(|()| thread::sched_setaffinity(Some(pid), &all));
+}
+
 impl Starting {
+    /// The host's number for the box's first process.
+    pub fn init_pid(&self) -> u32 {
+        self.sandbox.pid.as_raw_pid().unsigned_abs()
+    }
+
+    /// Starts a thread ahead of [`Starting::ready`], which leaves all signals to the main one.
+    pub fn spawn(&self, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+        sys::block_only(&running::handled_signals());
+        let thread = std::thread::Builder::new().spawn(work);
+        sys::block_only(&[]);
+        thread.map(drop)
+    }
+
     /// Waits until the program is confined. Its watched calls wait from then on for the observer.
     ///
-    /// This blocks the signals that [`Running`] handles, so call it before starting any thread.
+    /// This blocks the signals that [`Running`] handles, so start no other thread before it.
     pub fn ready(self) -> Result<(Running, Handles)> {
         let Self { sandbox, build: Build { plan, .. }, streams, dialling } = self;
         let filter = Filter::new(&plan, sandbox.idmapped);
@@ -183,9 +206,9 @@ impl Starting {
         let (dns, door) = (fds.take().step(step)?.into(), fds.take().step(step)?.into());
         let (gateway, lists_programs) = (sandbox.gateway, plan.programs.is_some());
         let observer = Observer { listener, filter, door, gateway, lists_programs, threads: HashMap::new() };
-        let init_pid = sandbox.pid.as_raw_pid().unsigned_abs();
+
         let handles =
-            Handles { observer, files, meter, dialer: Dialer(Mutex::new(dialling)), dns, sockets, init_pid };
+            Handles { observer, files, meter, dialer: Dialer(Arc::new(Mutex::new(dialling))), dns, sockets };
         Ok((Running::new(sandbox, streams, fds.take().ok()).step(step)?, handles))
     }
 }

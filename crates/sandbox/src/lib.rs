@@ -39,4 +39,5 @@ pub use observer::{Answer, Observer};
 pub use plan::{HomeFile, Limits, Mount, Nesting, Plan, Source, Watching};
 pub use probe::{Layer, LayerState, layers, probe};
 pub use running::{Happening, Outcome, Running, Status};
+pub use sys::configure_c_library;
 pub use usage::{Meter, Usage};

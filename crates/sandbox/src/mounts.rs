@@ -3,12 +3,14 @@
 //! Two file systems are ours. The *frame* holds the root folder and all else that we make, and turns
 //! read-only at the end. The *scratch* holds every writable private folder, so one size bounds them all.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -75,6 +77,7 @@ struct Builder<'a> {
     proc: OwnedFd,
     built: Built,
     parts: u32,
+    last_parent: Cell<Option<(PathBuf, Rc<OwnedFd>)>>,
 }
 
 impl<'a> Builder<'a> {
@@ -94,7 +97,14 @@ impl<'a> Builder<'a> {
         let root_place = place("root")?;
         let root = tree::copy(&frame, Path::new("root"))?;
         tree::attach(&root, root_place)?;
-        Ok(Self { plan, frame, proc, built: Built { root, scratch, sockets: Vec::new() }, parts: 0 })
+        Ok(Self {
+            plan,
+            frame,
+            proc,
+            built: Built { root, scratch, sockets: Vec::new() },
+            parts: 0,
+            last_parent: Cell::default(),
+        })
     }
 
     fn add(
@@ -233,19 +243,14 @@ impl<'a> Builder<'a> {
     }
 
     fn attach(&self, mount: &OwnedFd, at: &Path) -> io::Result<()> {
-        let point = if tree::file_type(mount)?.is_dir() {
-            self.folder(at)?
-        } else {
-            if self.ground(at) != Ground::Host {
-                let (parent, name) = self.parent(at)?;
-                match rustix::fs::mknodat(parent, name, FileType::RegularFile, Mode::from(0o644), 0) {
-                    Ok(()) | Err(Errno::EXIST) => {}
-                    Err(error) => return Err(error.into()),
-                }
-            }
-            self.handle(at)?
-        };
-        Ok(tree::attach(mount, point)?)
+        let kind = if tree::file_type(mount)?.is_dir() { FileType::Directory } else { FileType::RegularFile };
+        if self.ground(at) == Ground::Host {
+            self.last_parent.take();
+            return Ok(tree::attach(mount, self.handle(at)?)?);
+        }
+        let (parent, name) = self.parent(at)?;
+        make(&parent, name, kind)?;
+        Ok(tree::attach_at(mount, parent, name)?)
     }
 
     fn link(&self, at: &Path, target: &Path) -> io::Result<()> {
@@ -259,13 +264,18 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn parent<'p>(&self, at: &'p Path) -> io::Result<(OwnedFd, &'p Path)> {
+    /// Opens the folder that holds `at`. Neighbours come in a row, so the last one is kept.
+    fn parent<'p>(&self, at: &'p Path) -> io::Result<(Rc<OwnedFd>, &'p Path)> {
         let (parent, name) = at.parent().zip(at.file_name()).ok_or(Errno::INVAL)?;
-        Ok((self.folder(parent)?, Path::new(name)))
+        let folder = match self.last_parent.take() {
+            Some((last, folder)) if last.as_os_str() == parent.as_os_str() => folder,
+            _ => Rc::new(self.folder(parent)?),
+        };
+        self.last_parent.set(Some((parent.to_owned(), folder.clone())));
+        Ok((folder, Path::new(name)))
     }
 
-    /// Opens a folder in the box, making it where the ground is ours. A link in its place is one that an
-    /// earlier run left in a kept home: it is removed, never followed.
+    /// Opens a folder in the box, making it where the ground is ours.
     fn folder(&self, at: &Path) -> io::Result<OwnedFd> {
         let open = || tree::open(&self.built.root, below_root(at), OFlags::PATH | OFlags::DIRECTORY);
         match open() {
@@ -273,13 +283,25 @@ impl<'a> Builder<'a> {
             result => return Ok(result?),
         }
         let (parent, name) = self.parent(at)?;
-        if tree::handle(&parent, name).and_then(tree::file_type).is_ok_and(FileType::is_symlink) {
+        make(parent, name, FileType::Directory)?;
+        Ok(open()?)
+    }
+}
+
+/// Makes an empty file or folder, unless something is there. A link in a folder's place is one that an
+/// earlier run left in a kept home: it is removed, never followed.
+fn make(parent: impl AsFd, name: &Path, kind: FileType) -> io::Result<()> {
+    let make = || match kind {
+        FileType::Directory => rustix::fs::mkdirat(&parent, name, Mode::from(0o755)),
+        _ => rustix::fs::mknodat(&parent, name, kind, Mode::from(0o644), 0),
+    };
+    match make() {
+        Err(Errno::EXIST) if kind.is_dir() && tree::file_type(tree::handle(&parent, name)?)?.is_symlink() => {
             remove(&parent, name)?;
+            Ok(make()?)
         }
-        match rustix::fs::mkdirat(&parent, name, Mode::from(0o755)) {
-            Ok(()) | Err(Errno::EXIST) => Ok(open()?),
-            Err(error) => Err(error.into()),
-        }
+        Ok(()) | Err(Errno::EXIST) => Ok(()),
+        Err(error) => Err(error.into()),
     }
 }
 

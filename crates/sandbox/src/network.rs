@@ -7,7 +7,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -54,7 +54,8 @@ pub(crate) fn serve_dial(channel: &Channel) -> io::Result<()> {
 }
 
 /// Connects to servers inside the box, with sockets that init makes.
-pub struct Dialer(pub(crate) Mutex<Channel>);
+#[derive(Clone)]
+pub struct Dialer(pub(crate) Arc<Mutex<Channel>>);
 
 impl Dialer {
     pub fn dial(&self, port: u16) -> io::Result<TcpStream> {

@@ -60,16 +60,13 @@ pub struct Running {
     copier: Copier,
     asked_to_stop: Option<Instant>,
     frozen: bool,
+    /// Init has seen every other process end.
+    empty: bool,
 }
 
 impl Running {
     pub(crate) fn new(sandbox: Sandbox, streams: Streams, master: Option<OwnedFd>) -> io::Result<Self> {
-        // What the caller ignores, as under `nohup`, stays ignored.
-        let passed = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TSTP, Signal::USR1, Signal::USR2];
-        let own =
-            [Signal::TERM, Signal::CONT, Signal::WINCH, Signal::IO, Signal::TTIN, Signal::TTOU, Signal::XFSZ];
-        let blocked: Vec<_> =
-            passed.into_iter().filter(|&signal| !sys::is_ignored(signal)).chain(own).collect();
+        let blocked = handled_signals();
         sys::block_only(&blocked);
         let signals = sys::signalfd(&blocked)?;
         let (mut silent, copier, woken) = streams.start()?;
@@ -88,6 +85,7 @@ impl Running {
             copier,
             asked_to_stop: None,
             frozen: false,
+            empty: false,
         })
     }
 
@@ -151,7 +149,10 @@ impl Running {
 
     fn hear_init(&mut self) -> Result<Happening> {
         match self.sandbox.channel.receive().step("watch the box")?.0 {
-            Report::Ended(status) => return Ok(Happening::Ended(status)),
+            Report::Ended(status) => {
+                self.empty = true;
+                return Ok(Happening::Ended(status));
+            }
             Report::NotStarted(errno) => return Ok(Happening::NotStarted(errno)),
             Report::Failed(error) => return Err(error),
             Report::Stopped => {
@@ -197,7 +198,9 @@ impl Running {
 
     /// Kills whatever is left in the box, and returns once it is all gone.
     pub fn end(&mut self) {
-        self.sandbox.end();
+        if !self.empty {
+            self.sandbox.end();
+        }
     }
 
     /// Waits for the last output to be taken, for at most `patience`, and gives the terminal back.
@@ -226,6 +229,14 @@ impl Running {
         let output_fault = started.err().or(tally.fault.get().map(|&fault| fault.into()));
         Outcome { output_full: tally.full.load(Ordering::SeqCst), timed_out, output_fault }
     }
+}
+
+pub(crate) fn handled_signals() -> Vec<Signal> {
+    // What the caller ignores, as under `nohup`, stays ignored.
+    let passed = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TSTP, Signal::USR1, Signal::USR2];
+    let own =
+        [Signal::TERM, Signal::CONT, Signal::WINCH, Signal::IO, Signal::TTIN, Signal::TTOU, Signal::XFSZ];
+    passed.into_iter().filter(|&signal| !sys::is_ignored(signal)).chain(own).collect()
 }
 
 fn poll(fds: &mut [PollFd], patience: Option<Duration>) -> io::Result<usize> {

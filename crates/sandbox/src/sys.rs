@@ -106,6 +106,24 @@ pub(crate) fn read_memory(pid: u32, address: u64, into: &mut [u8]) -> io::Result
     check(read as c_long).map(|read| read as usize)
 }
 
+/// Sets the C library up for a short-lived program that may be linked statically. Call it before any thread
+/// exists.
+pub fn configure_c_library() {
+    #[cfg(target_env = "gnu")]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+        }
+        // SAFETY: the strings are C strings, and the other call takes no pointer.
+        unsafe {
+            // A heap for each thread costs more to make than our threads lose by sharing one.
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+            // A static program cannot load the host's lookup modules, so every build asks these two alone.
+            __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr());
+        }
+    }
+}
+
 // Signals
 
 fn signal_set(signals: &[Signal]) -> libc::sigset_t {

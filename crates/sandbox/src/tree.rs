@@ -66,6 +66,11 @@ pub(crate) fn attach(mount: impl AsFd, onto: impl AsFd) -> Result<(), Errno> {
     mount::move_mount(mount, "", onto, "", flags)
 }
 
+/// As [`attach`], onto the entry `name` of `folder`.
+pub(crate) fn attach_at(mount: impl AsFd, folder: impl AsFd, name: &Path) -> Result<(), Errno> {
+    mount::move_mount(mount, "", folder, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+}
+
 /// Makes a file system of ours read-only through every mount of it.
 pub(crate) fn freeze(mount: impl AsFd) -> Result<(), Errno> {
     let context =

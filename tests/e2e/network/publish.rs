@@ -49,7 +49,8 @@ fn a_published_port_outlasts_a_want_of_descriptors() {
         let pid = run.pid().to_string();
         world.host(&["prlimit", "--pid", &pid, &format!("--nofile={soft}:")]).ok();
     };
-    limit("3");
+    // Room for what the supervisor polls, and for no new descriptor.
+    limit("7");
     let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
     stream.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
     stream.set_read_timeout(Some(std::time::Duration::from_millis(200))).unwrap();
