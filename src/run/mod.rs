@@ -9,12 +9,13 @@ mod supervise;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stockade_gate::{Ending, Gate, Start};
 use stockade_host::{CommandError, Purpose, Survey};
-use stockade_policy::{Caller, OnDenial, Policy, Template};
-use stockade_record::Store;
+use stockade_policy::{Caller, Observe, OnDenial, Policy, Template};
+use stockade_record::{Store, Trace};
 use stockade_sandbox::{Plan, Sandbox};
 
 use crate::error::{Error, Result};
@@ -31,8 +32,6 @@ const NOT_FOUND: u8 = 127;
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    manifest: ManifestArgs,
     /// What the agent is to do; the box gets it as $STOCKADE_GOAL
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     goal: Option<OsString>,
@@ -42,9 +41,11 @@ pub struct Args {
     /// Say nothing unless stockade changes the exit status
     #[arg(long, short)]
     quiet: bool,
-    #[arg(long, hide = true)]
-    trace: Option<OsString>,
-    #[arg(long, hide = true)]
+    /// Write every file, exec, network and refused call to FILE as it happens, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// End the run at the first denial, before that call happens, with status 123
+    #[arg(long)]
     strict: bool,
     #[arg(long, hide = true)]
     ask: bool,
@@ -55,6 +56,8 @@ pub struct Args {
     /// The program and its arguments, in place of the manifest's
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    manifest: ManifestArgs,
 }
 
 /// How a run ended.
@@ -81,14 +84,18 @@ pub fn open_sandbox() -> Result<Sandbox> {
 
 pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> {
     refuse_unbuilt(&args)?;
-    let policy = args.manifest.load(caller, &args.command)?;
+    let mut policy = args.manifest.load(caller, &args.command)?;
+    if args.strict {
+        policy.on_denial = OnDenial::Abort;
+    }
+    let level = if args.trace.is_some() || policy.sees(Observe::All) { Observe::All } else { policy.observe };
     let sandbox = sandbox?;
     let (uid, gid) = stockade_sandbox::box_ids();
-    let survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
+    let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
     if !args.quiet {
         survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     }
-    let program = match &survey.program {
+    let program = &match survey.program.clone() {
         Ok(program) => program,
         Err(error) => {
             output::note(&error.to_string());
@@ -99,29 +106,33 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
             });
         }
     };
-    let policy = &survey.rules.policy;
-    let published = publish(policy)?;
-    let writer = Store::new(&caller.state_dir()).create(policy.limits.max_record_mb << 20)?;
+    let published = publish(&survey.rules.policy)?;
+    let mut writer =
+        Store::new(&caller.state_dir()).create(survey.rules.policy.limits.max_record_mb << 20)?;
+    if let Some(path) = &args.trace {
+        writer.copy_to(open_trace(&caller.cwd.join(path), caller, &mut survey)?);
+    }
     let (id, folder) = (writer.id().to_owned(), writer.folder().to_owned());
     let env = environment::for_box(&survey, &id, args.goal)?;
-    let plan = plan::for_box(&survey, program, env)?;
-    let start = describe(&survey, &plan);
+    let plan = plan::for_box(&survey, program, env, level)?;
+    let start = describe(&survey, &plan, level);
     let starting = sandbox.start(plan).map_err(with_cure)?;
     let gate = Arc::new(Gate::new(survey.rules.clone(), writer, start)?);
 
-    let end = supervise::supervise(starting, &survey, program, &gate, published, &folder);
+    let end = supervise::supervise(starting, &survey, program, &gate, published, &folder, level);
     let end = end.unwrap_or_else(|error| End::failed(ERROR, error));
-    Ok(conclude(end, &gate, &id, args.quiet))
+    let failed_by_itself = end.ending == Ending::Exited && (1..128).contains(&end.status);
+    let status = conclude(end, &gate, &id, args.quiet);
+    if failed_by_itself && level == Observe::Light && gate.denials() == 0 && !args.quiet {
+        output::note(&format!(
+            "exit status {status}; if a file seemed missing, --trace FILE shows the denied reads too"
+        ));
+    }
+    Ok(status)
 }
 
 fn refuse_unbuilt(args: &Args) -> Result<()> {
-    let flags = [
-        ("--trace", args.trace.is_some()),
-        ("--strict", args.strict),
-        ("--ask", args.ask),
-        ("--review", args.review),
-        ("--image", args.image.is_some()),
-    ];
+    let flags = [("--ask", args.ask), ("--review", args.review), ("--image", args.image.is_some())];
     if let Some((flag, _)) = flags.iter().find(|(_, given)| *given) {
         return Err(Error::not_built(flag));
     }
@@ -157,7 +168,22 @@ fn publish(policy: &Policy) -> Result<Vec<(u16, TcpListener)>> {
     ports.into_iter().map(listen).collect()
 }
 
-fn describe(survey: &Survey, plan: &Plan) -> Start {
+/// Opens the trace, and keeps the box from reading or changing it.
+fn open_trace(path: &Path, caller: &Caller, survey: &mut Survey) -> Result<Trace> {
+    let cannot = |cause| {
+        Error::new(format!("cannot write the trace {}: {cause}", path.display()))
+            .hint("name a file in a folder that you can write, or a pipe that something reads")
+    };
+    stockade_host::check_links(path, caller)?;
+    let trace = Trace::create(path).map_err(cannot)?;
+    // A pipe with no name has no place in the box.
+    if let Ok(file) = path.canonicalize() {
+        survey.shield(&file, "the trace");
+    }
+    Ok(trace)
+}
+
+fn describe(survey: &Survey, plan: &Plan, level: Observe) -> Start {
     let policy = &survey.rules.policy;
     Start {
         agent: policy.agent.name.clone(),
@@ -166,13 +192,19 @@ fn describe(survey: &Survey, plan: &Plan) -> Start {
         cwd: survey.cwd.clone(),
         manifest: policy.sources.first().map(|source| source.path.clone()),
         backend: BACKEND.to_owned(),
+        observe: level.to_string(),
         layers: stockade_sandbox::layers(plan).into_iter().map(str::to_owned).collect(),
     }
 }
 
 /// Closes the record, has the last word, and gives the exit status.
 fn conclude(mut end: End, gate: &Gate, id: &str, quiet: bool) -> u8 {
-    if end.status == 0 && gate.denials() > 0 && gate.rules().policy.on_denial == OnDenial::Fail {
+    let fails = match gate.rules().policy.on_denial {
+        OnDenial::Fail => end.status == 0,
+        OnDenial::Abort => matches!(end.ending, Ending::Exited | Ending::Signalled),
+        OnDenial::Warn => false,
+    };
+    if fails && gate.denials() > 0 {
         end = End::new(DENIED, Ending::Denied);
     }
     if let Err(fault) = gate.finish(end.status, end.ending, end.message.as_deref()) {

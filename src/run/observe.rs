@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use rustix::io::Errno;
 use stockade_gate::{Actor, Gate};
-use stockade_policy::{Found, Host, Observe, Place, Subject, Verdict};
+use stockade_policy::{Decision, Found, Host, Observe, Place, Rules, Subject, Verdict};
 use stockade_record::path_text;
 use stockade_sandbox::{Answer, BoxFiles, Call, FileUse, Observer, ProgramSocket, Request, Use};
 use stockade_services::{GATEWAY, Route, Services};
@@ -53,6 +53,8 @@ pub struct Watcher {
     pub services: Arc<Services>,
     pub notes: SharedNotes,
     pub started: SystemTime,
+    /// What this run observes, which a trace raises above the manifest's level.
+    pub level: Observe,
 }
 
 impl Watcher {
@@ -88,22 +90,28 @@ impl Watcher {
             Request::ConnectDatagram(socket) => self.connect_datagram(actor, socket),
             Request::ConnectUnix(socket) => self.connect_unix(actor, call, socket),
             Request::Refused { name, errno } => {
-                self.gate.step(actor, &Subject::Syscall((*name).to_owned()), Found::InBox);
+                self.allows(actor, &Subject::Syscall((*name).to_owned()), Found::InBox);
                 Answer::Fail(*errno)
             }
         }
     }
 
-    fn level(&self) -> Observe {
-        self.gate.rules().policy.observe
-    }
-
     /// Whether the rules allow a step that is none of the services', and so is recorded only if observed.
     fn allows(&self, actor: &Actor, subject: &Subject, found: Found) -> bool {
-        match self.level() {
-            Observe::Off => self.gate.rules().decide(subject, found).verdict == Verdict::Allow,
-            _ => self.gate.step(actor, subject, found).allowed(),
+        self.settle(actor, subject, self.gate.rules().decide(subject, found))
+    }
+
+    fn settle(&self, actor: &Actor, subject: &Subject, decision: Decision) -> bool {
+        match self.level {
+            Observe::Off => decision.verdict == Verdict::Allow,
+            _ => self.gate.settle(actor, subject, decision, Observe::Light).allowed(),
         }
+    }
+
+    /// A denial that the rules do not make.
+    fn denial(&self, subject: &Subject, reason: &'static str, fix: Option<&str>, quiet: bool) -> Decision {
+        let (fix, quiet) = (fix.map(str::to_owned), quiet || self.gate.rules().expects(subject));
+        Decision { verdict: Verdict::Deny, reason: reason.into(), fix, quiet, origin: None }
     }
 
     /// Returns false if the record would not take the event.
@@ -122,11 +130,23 @@ impl Watcher {
         };
         if writes {
             self.note_written(&target.path);
-        } else if self.level() != Observe::All {
+        } else if self.level != Observe::All {
             return true;
         }
+        let Rules { view, .. } = self.gate.rules();
+        let moves = ["rename", "unlink", "rmdir"].iter().any(|start| call.syscall.starts_with(start));
+        let is_fixed = moves && (view.pins.contains(&target.path) || view.entries.contains_key(&target.path));
         let subject = if writes { Subject::Write(target.path) } else { Subject::Read(target.path) };
-        self.gate.step(actor, &subject, found).seq != 0
+        let mut decision = self.gate.rules().decide(&subject, found);
+        if is_fixed && decision.verdict == Verdict::Allow {
+            // Tools remove empty parents until one will not go.
+            let reason = "it is a grant, or holds something protected, so it cannot be moved or removed";
+            decision =
+                self.denial(&subject, reason, Some("do that from outside the box"), call.syscall == "rmdir");
+        }
+        let opens = call.syscall.starts_with("open") || call.syscall == "creat";
+        let level = if writes && opens { Observe::Light } else { Observe::All };
+        self.gate.settle(actor, &subject, decision, level).seq != 0
     }
 
     fn note_written(&self, path: &Path) {
@@ -149,22 +169,18 @@ impl Watcher {
         let (found, subject) = (target.found(), Subject::Exec(target.path.clone()));
         if let Err(missing) = &target.file {
             // A search of the PATH tries many places where the program is not.
-            if found == Found::HostOnly || self.level() == Observe::All {
+            if found == Found::HostOnly || self.level == Observe::All {
                 self.allows(actor, &subject, found);
             }
             return refuse(missing);
         }
         if listed && target.nameless {
-            if self.level() != Observe::Off {
-                let fix = "run it from a file that is on the exec list, or remove `exec` from the manifest";
-                self.gate.refuse(
-                    actor,
-                    &subject,
-                    "a program with no path cannot be listed",
-                    Some(fix),
-                    false,
-                );
-            }
+            let fix = "run it from a file that is on the exec list, or remove `exec` from the manifest";
+            self.settle(
+                actor,
+                &subject,
+                self.denial(&subject, "a program with no path cannot be listed", Some(fix), false),
+            );
             return fail(Errno::PERM);
         }
         let unlisted_interpreter = listed.then(|| self.unlisted_interpreter(call, &target.path)).flatten();
@@ -214,10 +230,10 @@ impl Watcher {
             return Answer::Done;
         }
         let is_ours = matches!(address, IpAddr::V4(v4) if v4.to_bits() >> 17 == GATEWAY.to_bits() >> 17);
-        if !is_ours && !address.is_loopback() && !address.is_unspecified() && self.level() != Observe::Off {
+        if !is_ours && !address.is_loopback() && !address.is_unspecified() {
             // Programs "connect" to a public address just to learn their own, and send nothing.
             let subject = Subject::Host { host: Host::from(address), port: Some(to.port()) };
-            self.gate.refuse(actor, &subject, "UDP never leaves the box", None, true);
+            self.settle(actor, &subject, self.denial(&subject, "UDP never leaves the box", None, true));
         }
         Answer::Continue
     }

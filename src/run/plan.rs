@@ -11,7 +11,7 @@ use stockade_sandbox::{HomeFile, Limits, Mount, Nesting, Plan, Source, Watching}
 use super::environment::{self, Environment};
 use crate::error::Result;
 
-pub fn for_box(survey: &Survey, program: &Path, env: Environment) -> Result<Plan> {
+pub fn for_box(survey: &Survey, program: &Path, env: Environment, level: Observe) -> Result<Plan> {
     let Rules { policy, view, .. } = &survey.rules;
     let variables = environment::variables(survey, &env);
     let home_file = |path: &Path, content, replace| HomeFile { at: view.home.join(path), content, replace };
@@ -36,7 +36,7 @@ pub fn for_box(survey: &Survey, program: &Path, env: Environment) -> Result<Plan
         cwd: survey.cwd.clone(),
         own_servers: policy.network.loopback == Loopback::Open,
         nesting: nesting(policy.agent.nested),
-        watching: match policy.observe {
+        watching: match level {
             Observe::Off => Watching::Needed,
             Observe::Light => Watching::Light,
             Observe::All => Watching::All,

@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 use stockade_gate::{Actor, Ending, Fault, Gate};
 use stockade_host::{Survey, Watch};
-use stockade_policy::{Limits, Place, Subject, printable};
+use stockade_policy::{Limits, Observe, OnDenial, Place, Subject, printable};
 use stockade_sandbox::{BoxFiles, Handles, Happening, Meter, Running, Starting, Status};
 use stockade_services::Services;
 
@@ -42,12 +42,17 @@ pub fn supervise(
     gate: &Arc<Gate>,
     published: Vec<(u16, TcpListener)>,
     run_folder: &Path,
+    level: Observe,
 ) -> Result<End> {
     // This much is done while init builds the box.
     stockade_sandbox::configure_c_library();
     let services = Arc::new(Services::new(gate.clone(), starting.init_pid()));
     let (hand_over, handed) = mpsc::sync_channel::<Watcher>(1);
     starting.spawn(move || handed.recv().into_iter().for_each(Watcher::serve))?;
+    let aborts = gate.rules().policy.on_denial == OnDenial::Abort;
+    if aborts {
+        gate.abort_with(starting.killer()?);
+    }
     let watch = survey.watch(run_folder)?;
     let (running, handles) = match connect(starting, &services, published) {
         Ok(started) => started,
@@ -70,6 +75,7 @@ pub fn supervise(
         services: services.clone(),
         notes: notes.clone(),
         started: SystemTime::now(),
+        level,
     };
     let limits = &gate.rules().policy.limits;
     let deadline =
@@ -79,7 +85,11 @@ pub fn supervise(
     // The program's exec has waited for the observer, so all of the above is in place before it runs.
     let observing = hand_over.send(watcher);
     let end = observing.map_err(Error::from).and_then(|()| supervisor.until_the_end(program, &services, dns));
-    let end = supervisor.close(end.unwrap_or_else(|error| End::failed(ERROR, error)));
+    let end = supervisor.close(end.unwrap_or_else(|error| match aborts && gate.denials() > 0 {
+        // The box went missing because the gate ended it.
+        true => End::new(DENIED, Ending::Denied),
+        false => End::failed(ERROR, error),
+    }));
     services.shut_down();
     Ok(end)
 }

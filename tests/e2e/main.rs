@@ -31,4 +31,5 @@ mod reports;
 mod support;
 mod terminal;
 mod toolchains;
+mod trace;
 mod trust;

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use stockade_policy::{Decision, Found, Host, Rules, Subject, Verdict, shell_word};
+use stockade_policy::{Decision, Found, Host, Observe, Rules, Subject, Verdict, shell_word};
 use stockade_record::{self as record, Actor, Ending, Error, Event, Fault, Start, Writer, path_text};
 
 use crate::Summary;
@@ -14,6 +14,8 @@ use crate::Summary;
 pub struct Gate {
     rules: Rules,
     log: Mutex<Log>,
+    /// Ends the box, under `on_denial = "abort"`.
+    abort: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 /// A decided step.
@@ -35,6 +37,8 @@ struct Log {
     summary: Summary,
     fault: Option<Fault>,
     finished: bool,
+    /// The denials that can fail the run.
+    failing: u64,
 }
 
 impl Gate {
@@ -48,36 +52,58 @@ impl Gate {
             manifest: start.manifest.as_deref().map(path_text),
             backend: Some(start.backend.into()),
             layers: start.layers,
+            observe: Some(start.observe.into()),
             ..Event::new("start", line)
         })?;
-        let log = Log { writer, summary: Summary::default(), fault: None, finished: false };
-        Ok(Gate { rules, log: Mutex::new(log) })
+        let log = Log { writer, summary: Summary::default(), fault: None, finished: false, failing: 0 };
+        Ok(Gate { rules, log: Mutex::new(log), abort: OnceLock::new() })
     }
 
     pub fn rules(&self) -> &Rules {
         &self.rules
     }
 
+    /// Has `end_box` called at each denial that can fail the run, before anyone learns of that denial.
+    pub fn abort_with(&self, end_box: impl Fn() + Send + Sync + 'static) {
+        let _ = self.abort.set(Box::new(end_box));
+    }
+
     /// Decides and records. A step that cannot be recorded is denied.
     pub fn step(&self, actor: &Actor, subject: &Subject, found: Found) -> Step {
-        let decision = self.rules.decide(subject, found);
-        let recorded = self.log().record(decided(actor, subject, &decision));
-        match recorded {
+        self.settle(actor, subject, self.rules.decide(subject, found), Observe::Off)
+    }
+
+    /// Records a decision on a step that `level` is the lowest to see. If the run sees it only because it
+    /// is traced, a denial does not fail the run.
+    pub fn settle(&self, actor: &Actor, subject: &Subject, decision: Decision, level: Observe) -> Step {
+        match self.record(decided(actor, subject, &decision), level) {
             Some(seq) => Step { seq, decision },
             None => Step { seq: 0, decision: unrecorded() },
         }
+    }
+
+    fn record(&self, event: Event, level: Observe) -> Option<u64> {
+        let fails =
+            event.verdict == Some(record::Verdict::Deny) && !event.quiet && self.rules.policy.sees(level);
+        let mut log = self.log();
+        log.failing += u64::from(fails);
+        let seq = log.record(event);
+        drop(log);
+        if fails && let Some(end_box) = self.abort.get() {
+            end_box();
+        }
+        seq
     }
 
     /// Decides on the address that an allowed name led to. Only a denial is recorded: the step that
     /// allowed the name has its event already.
     pub fn dial(&self, actor: &Actor, host: &Host, port: u16, address: IpAddr) -> Decision {
         let mut decision = self.rules.decide_address(host, port, address);
-        let mut log = self.log();
         if decision.verdict != Verdict::Allow {
             let subject = Subject::Host { host: host.clone(), port: Some(port) };
             decision.quiet |= self.rules.expects(&subject);
-            log.record(decided(actor, &subject, &decision));
-        } else if !log.is_open() {
+            self.record(decided(actor, &subject, &decision), Observe::Off);
+        } else if !self.log().is_open() {
             return unrecorded();
         }
         decision
@@ -92,7 +118,7 @@ impl Gate {
             fix: fix.map(Cow::from),
             ..about(actor, subject)
         };
-        self.log().record(event);
+        self.record(event, Observe::Off);
     }
 
     /// Records the end of the connection that the step `opened` allowed.
@@ -134,9 +160,9 @@ impl Gate {
         log.fault.clone().map_or(Ok(()), Err)
     }
 
-    /// How many steps were denied, not counting quiet denials.
+    /// How many denials can fail the run: those that are not quiet, and that the manifest's level sees.
     pub fn denials(&self) -> u64 {
-        self.log().summary.denied
+        self.log().failing
     }
 
     /// The summary so far, which is also there when `finish` fails.

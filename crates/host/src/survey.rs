@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Caller, Policy, Rules};
+use stockade_policy::{Caller, Entry, Place, Policy, Rules};
 
 use crate::disk::Disk;
 use crate::git::{self, Repository};
-use crate::layout::Layout;
+use crate::layout::{Layout, built_in, is_hosts};
 use crate::toolchains::Toolchains;
 use crate::{CommandError, Error, command, devices, env, grants, home, programs, repositories, system};
 
@@ -34,6 +34,22 @@ pub struct Survey {
     pub(crate) repositories: Vec<Repository>,
     pub(crate) named: Vec<PathBuf>,
     pub(crate) state: PathBuf,
+}
+
+impl Survey {
+    /// Where the box would see this canonical file of ours, it gets an empty one that it cannot change or move.
+    pub fn shield(&mut self, file: &Path, what: &'static str) {
+        let view = &mut self.rules.view;
+        let Some((root, entry)) = view.covering(file).filter(|(_, entry)| is_hosts(&entry.place)) else {
+            return;
+        };
+        let between =
+            file.ancestors().skip(1).take_while(|folder| folder.starts_with(root) && *folder != root);
+        let pins: Vec<_> = between.filter(|_| entry.place == Place::Write).map(Path::to_owned).collect();
+        view.pins.extend(pins);
+        view.entries
+            .insert(file.to_owned(), Entry { place: Place::File(Vec::new()), origin: built_in(what) });
+    }
 }
 
 /// `uid` and `gid` are the program's, inside the box. This runs no program.

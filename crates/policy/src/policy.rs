@@ -56,6 +56,17 @@ pub struct Policy {
     pub sources: Vec<Source>,
 }
 
+impl Policy {
+    /// Whether the policy itself observes what `level` does. To abort at the first denial, it must see all.
+    pub fn sees(&self, level: Observe) -> bool {
+        self.on_denial == OnDenial::Abort
+            || matches!(
+                (self.observe, level),
+                (Observe::All, _) | (_, Observe::Off) | (Observe::Light, Observe::Light)
+            )
+    }
+}
+
 /// A file that a policy was read from, with the very bytes that were parsed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Source {
@@ -182,7 +193,7 @@ choice! {
 }
 choice! {
     /// What a denial does to the exit status.
-    OnDenial { Fail = "fail", Warn = "warn" }
+    OnDenial { Fail = "fail", Warn = "warn", Abort = "abort" }
 }
 choice! {
     /// Which system calls are recorded.

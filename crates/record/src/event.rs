@@ -29,6 +29,8 @@ pub struct Start {
     pub manifest: Option<PathBuf>,
     pub backend: String,
     pub layers: Vec<String>,
+    /// The level in force, which `--trace` and `--strict` raise.
+    pub observe: String,
 }
 
 /// How a run ended.
@@ -110,6 +112,8 @@ pub struct Event<'a> {
     pub backend: Text<'a>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub layers: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observe: Text<'a>,
 
     // `limit`
     #[serde(skip_serializing_if = "Option::is_none")]

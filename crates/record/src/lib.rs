@@ -7,6 +7,7 @@ mod run;
 mod seal;
 mod store;
 mod text;
+mod trace;
 mod writer;
 
 pub use error::{Error, Fault};
@@ -16,4 +17,5 @@ pub use run::{Overview, Run, State};
 pub use seal::Supervisor;
 pub use store::Store;
 pub use text::{MAX_TEXT, path_text, printable_json};
+pub use trace::Trace;
 pub use writer::Writer;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::seal::Seal;
 use crate::store::{RECORD, SEAL, create_private};
 use crate::text::{Printable, first_link, link};
-use crate::{Event, FORMAT, Fault, Verdict};
+use crate::{Event, FORMAT, Fault, Trace, Verdict};
 
 /// How many bytes of harmless reads may wait for the next write.
 const MAX_WAITING: usize = 64 * 1024;
@@ -24,6 +24,7 @@ pub struct Writer {
     folder: PathBuf,
     file: File,
     seal: Seal,
+    trace: Option<Trace>,
     max_bytes: u64,
     /// Bytes in the chain, whether written or waiting.
     bytes: u64,
@@ -51,7 +52,7 @@ impl Writer {
         let seal = Seal::hold(&folder.join(SEAL))?;
         let file = create_private(&folder.join(RECORD))?;
         let (waiting, prev, clock) = (Vec::new(), first_link(), (i64::MIN, String::new()));
-        Ok(Writer { id, folder, file, seal, max_bytes, bytes: 0, waiting, seq: 0, prev, clock })
+        Ok(Writer { id, folder, file, seal, trace: None, max_bytes, bytes: 0, waiting, seq: 0, prev, clock })
     }
 
     pub fn id(&self) -> &str {
@@ -60,6 +61,11 @@ impl Writer {
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// Writes each line from now on to `trace` too.
+    pub fn copy_to(&mut self, trace: Trace) {
+        self.trace = Some(trace);
     }
 
     /// Cuts the event's text to its bounds, appends it and returns its `seq`. The line is in the file
@@ -90,15 +96,21 @@ impl Writer {
     /// Writes the lines that wait. After a failure it goes on from the byte where it stopped, so
     /// the chain stays whole if the disk gains room before the run ends.
     pub fn flush(&mut self) -> Result<(), Fault> {
+        let mut copied = Ok(());
         while !self.waiting.is_empty() {
             match self.file.write(&self.waiting) {
                 Ok(0) => return Err(self.fault(&io::ErrorKind::WriteZero.into())),
-                Ok(written) => drop(self.waiting.drain(..written)),
+                Ok(written) => {
+                    let lines = self.waiting.drain(..written);
+                    if let Some(trace) = &mut self.trace {
+                        copied = copied.and(trace.write(lines.as_slice()));
+                    }
+                }
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
                 Err(cause) => return Err(self.fault(&cause)),
             }
         }
-        Ok(())
+        copied
     }
 
     /// Formats the event at the end of `waiting`, and makes it the chain's last link if it fits.

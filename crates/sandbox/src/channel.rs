@@ -16,14 +16,20 @@ use crate::error::Error;
 use crate::plan::Plan;
 use crate::running::Status;
 
-/// The first message. Its descriptors are the dialling channel, then each standard stream that is not the
+/// The first message: the box's ids are mapped.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Mapped {
+    /// The ids that init is to take, if the caller is root.
+    pub(crate) root: Option<(u32, u32)>,
+}
+
+/// The second message. Its descriptors are the dialling channel, then each standard stream that is not the
 /// terminal. If `idmapped`, a message with one mount follows for each `Host` and `Kept` source.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Build {
     pub(crate) plan: Plan,
     pub(crate) on_terminal: [bool; 3],
     pub(crate) idmapped: bool,
-    pub(crate) ids: (u32, u32),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -13,7 +13,7 @@ use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::pty::OpenptFlags;
 use rustix::thread;
 
-use crate::channel::{Build, Channel, Order, Report};
+use crate::channel::{Build, Channel, Mapped, Order, Report};
 use crate::error::{Result, Step};
 use crate::probe::Layer;
 use crate::running::Status;
@@ -51,15 +51,15 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
         File::open("/proc/sysvipc/shm").or_else(|_| File::open("/dev/null")).step("open /dev/null")?;
     identity::forbid_gains().needs(Layer::Namespaces, "drop capabilities")?;
 
-    let (build, mut fds) = channel.receive::<Build>().step("receive the plan")?;
-    let plan = &build.plan;
-    let dialling = Channel::from(fds.take().step("receive the plan")?);
-    if build.idmapped {
-        identity::leave_root(build.ids).needs(Layer::Namespaces, "give up root")?;
+    if let Mapped { root: Some(ids) } = channel.receive().step("receive the box's ids")?.0 {
+        identity::leave_root(ids).needs(Layer::Namespaces, "give up root")?;
     }
-
     let umask = process::umask(Mode::empty());
-    let built = mounts::build(plan, |path, writable| match build.idmapped {
+    let builder = mounts::Builder::new()?;
+
+    let (build, mut fds) = channel.receive::<Build>().step("receive the plan")?;
+    let dialling = Channel::from(fds.take().step("receive the plan")?);
+    let built = builder.build(&build.plan, |path, writable| match build.idmapped {
         true => channel.receive::<()>()?.1.take(),
         false => tree::copy_with(CWD, path, if writable { tree::WRITABLE } else { tree::READ_ONLY }),
     })?;

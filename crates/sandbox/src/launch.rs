@@ -9,10 +9,11 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use rustix::thread;
 
-use crate::channel::{Build, Channel, Report};
+use crate::channel::{Build, Channel, Mapped, Report};
 use crate::error::{Error, Result, Step};
 use crate::files::BoxFiles;
 use crate::filter::Filter;
@@ -83,6 +84,8 @@ impl Sandbox {
         drop(theirs);
         move_to_another_core(pid);
         identity::map_ids(pid, sandbox.idmapped).needs(Layer::Namespaces, "use the user namespace")?;
+        let mapped = Mapped { root: sandbox.idmapped.then(identity::box_ids) };
+        sandbox.channel.send(&mapped, &[]).map_err(|error| sandbox.why_gone(error))?;
         // Each of the box's connections takes descriptors of ours.
         let most = process::getrlimit(Resource::Nofile).maximum;
         let _ = process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
@@ -102,7 +105,7 @@ impl Sandbox {
         let (dialling, theirs) = Channel::pair().step("make a channel to the box")?;
         let inner = streams.take_inner();
         let on_terminal = inner.each_ref().map(Option::is_none);
-        let build = Build { plan, on_terminal, idmapped: self.idmapped, ids: identity::box_ids() };
+        let build = Build { plan, on_terminal, idmapped: self.idmapped };
         let fds: Vec<_> =
             [theirs.as_fd()].into_iter().chain(inner.iter().flatten().map(AsFd::as_fd)).collect();
         self.channel.send(&build, &fds).map_err(|error| self.why_gone(error))?;
@@ -169,6 +172,17 @@ impl Starting {
     /// The host's number for the box's first process.
     pub fn init_pid(&self) -> u32 {
         self.sandbox.pid.as_raw_pid().unsigned_abs()
+    }
+
+    /// A function that kills the box from any thread, and returns once no process of it is left.
+    pub fn killer(&self) -> io::Result<impl Fn() + Send + Sync + use<>> {
+        let init = self.sandbox.pidfd.try_clone()?;
+        Ok(move || {
+            let _ = process::pidfd_send_signal(&init, Signal::KILL);
+            let _ = rustix::io::retry_on_intr(|| {
+                rustix::event::poll(&mut [PollFd::new(&init, PollFlags::IN)], None)
+            });
+        })
     }
 
     /// Starts a thread ahead of [`Starting::ready`], which leaves all signals to the main one.

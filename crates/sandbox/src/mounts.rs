@@ -19,6 +19,7 @@ use rustix::mount::{MountPropagationFlags, UnmountFlags};
 use crate::error::{Result, Step};
 use crate::plan::{HomeFile, Mount, Nesting, Plan, Source};
 use crate::probe::Layer;
+use crate::sys;
 use crate::tree::{self, DEVICE, READ_ONLY, WRITABLE, below_root};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -38,31 +39,8 @@ pub(crate) struct Built {
     pub(crate) sockets: Vec<UnixListener>,
 }
 
-/// `host_mount` gives the mount for each `Host` and `Kept` source, in the plan's order.
-pub(crate) fn build(
-    plan: &Plan,
-    mut host_mount: impl FnMut(&Path, bool) -> io::Result<OwnedFd>,
-) -> Result<Built> {
-    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-    rustix::mount::mount_change("/", private).needs(Layer::Namespaces, "use the mount namespace")?;
-    // The kernel gives a fresh /proc only while the host's is in full view, so this comes first.
-    let proc_flags = if plan.nesting == Nesting::None { READ_ONLY } else { WRITABLE };
-    let proc =
-        tree::fresh("proc", &[], proc_flags | libc::MOUNT_ATTR_NOEXEC).needs(Layer::Proc, "mount /proc")?;
-    let mut builder = Builder::new(plan, proc).needs(Layer::Namespaces, "make the box's root")?;
-    for mount in &plan.mounts {
-        let step = format_args!("put {} in the box", mount.at.display());
-        builder.add(&mount.at, &mount.source, &mut host_mount).step(step)?;
-    }
-    for file in &plan.home_files {
-        builder.write_home_file(file).step(format_args!("write {} in the box", file.at.display()))?;
-    }
-    builder.pin_all()?;
-    builder.enter().needs(Layer::Namespaces, "enter the box's root")
-}
-
 /// Who owns the folder in which something is about to be placed.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 enum Ground {
     Frame,
     /// Scratch or kept space, where an earlier run may have left anything.
@@ -71,40 +49,70 @@ enum Ground {
     Host,
 }
 
-struct Builder<'a> {
-    plan: &'a Plan,
+pub(crate) struct Builder {
     frame: OwnedFd,
     proc: OwnedFd,
     built: Built,
+    /// The ground below each mount so far.
+    grounds: Vec<(PathBuf, Ground)>,
     parts: u32,
     last_parent: Cell<Option<(PathBuf, Rc<OwnedFd>)>>,
 }
 
-impl<'a> Builder<'a> {
-    fn new(plan: &'a Plan, proc: OwnedFd) -> io::Result<Self> {
+impl Builder {
+    /// Makes what every box has, which needs no plan.
+    pub(crate) fn new() -> Result<Self> {
+        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+        rustix::mount::mount_change("/", private).needs(Layer::Namespaces, "use the mount namespace")?;
+        // The kernel gives a fresh /proc only while the host's is in full view, so this comes first.
+        let proc =
+            tree::fresh("proc", &[], WRITABLE | libc::MOUNT_ATTR_NOEXEC).needs(Layer::Proc, "mount /proc")?;
+        let mut builder = Self::frame(proc).needs(Layer::Namespaces, "make the box's root")?;
+        builder.add_devices(Path::new("/dev")).step("make the box's /dev")?;
+        Ok(builder)
+    }
+
+    /// `host_mount` gives the mount for each `Host` and `Kept` source, in the plan's order.
+    pub(crate) fn build(
+        mut self,
+        plan: &Plan,
+        mut host_mount: impl FnMut(&Path, bool) -> io::Result<OwnedFd>,
+    ) -> Result<Built> {
+        let size = plan.limits.scratch_bytes;
+        let options = [("size", &*size.to_string()), ("nr_inodes", &(size / 1024).to_string())];
+        tree::reconfigure(&self.built.scratch, &options).step("size the scratch space")?;
+        if plan.nesting == Nesting::None {
+            sys::set_mount_flags(self.proc.as_fd(), READ_ONLY, None).step("make /proc read-only")?;
+        }
+        for Mount { at, source } in &plan.mounts {
+            self.add(at, source, &mut host_mount).step(format_args!("put {} in the box", at.display()))?;
+            let ground = match source {
+                Source::Sealed | Source::Dev => Ground::Frame,
+                Source::Scratch | Source::Kept(_) => Ground::Private,
+                _ => Ground::Host,
+            };
+            self.grounds.push((at.clone(), ground));
+        }
+        for file in &plan.home_files {
+            self.write_home_file(file).step(format_args!("write {} in the box", file.at.display()))?;
+        }
+        self.pin_all(&plan.pins)?;
+        self.enter().needs(Layer::Namespaces, "enter the box's root")
+    }
+
+    fn frame(proc: OwnedFd) -> io::Result<Self> {
         // The frame is built on top of the host's /proc, the one folder that no plan takes anything from.
         let frame = tree::fresh("tmpfs", &[("mode", "755")], WRITABLE)?;
         tree::attach(&frame, tree::handle(CWD, Path::new("/proc"))?)?;
         rustix::process::fchdir(&frame)?;
-        let place = |name: &str| {
-            rustix::fs::mkdirat(&frame, name, Mode::from(0o755))?;
-            tree::handle(&frame, Path::new(name))
-        };
-        let size = plan.limits.scratch_bytes;
-        let (bytes, inodes) = (size.to_string(), (size / 1024).to_string());
-        let scratch = tree::fresh("tmpfs", &[("size", &bytes), ("nr_inodes", &inodes)], WRITABLE)?;
-        tree::attach(&scratch, place("scratch")?)?;
-        let root_place = place("root")?;
-        let root = tree::copy(&frame, Path::new("root"))?;
-        tree::attach(&root, root_place)?;
-        Ok(Self {
-            plan,
-            frame,
-            proc,
-            built: Built { root, scratch, sockets: Vec::new() },
-            parts: 0,
-            last_parent: Cell::default(),
-        })
+        let (scratch_name, root_name) = (Path::new("scratch"), Path::new("root"));
+        make(&frame, scratch_name, FileType::Directory)?;
+        make(&frame, root_name, FileType::Directory)?;
+        let (scratch, root) = (tree::fresh("tmpfs", &[], WRITABLE)?, tree::copy(&frame, root_name)?);
+        tree::attach_at(&scratch, &frame, scratch_name)?;
+        tree::attach_at(&root, &frame, root_name)?;
+        let built = Built { root, scratch, sockets: Vec::new() };
+        Ok(Self { frame, proc, built, grounds: Vec::new(), parts: 0, last_parent: Cell::default() })
     }
 
     fn add(
@@ -116,7 +124,7 @@ impl<'a> Builder<'a> {
         let mount = match (source, self.ground(at)) {
             // What the frame can hold itself needs no mount.
             (Source::Sealed, Ground::Frame) => return self.folder(at).map(drop),
-            (Source::Dev, Ground::Frame) => return self.add_devices(at),
+            (Source::Dev, _) if at == Path::new("/dev") => return Ok(()),
             (Source::File(content), Ground::Frame) => {
                 let (parent, name) = self.parent(at)?;
                 return create(parent, name, content, 0o644);
@@ -183,10 +191,10 @@ impl<'a> Builder<'a> {
     /// The kernel refuses to rename or remove what is a mount point anywhere in the namespace. So copies
     /// of the pinned paths are piled up out of sight, each the mount point of the next, under a blank.
     /// The paths that the program uses gain no mount, and renames in and out of them still work.
-    fn pin_all(&mut self) -> Result<()> {
+    fn pin_all(&mut self, pins: &[PathBuf]) -> Result<()> {
         let pile = |folders| Path::new(if folders { "/dev/.pins/folders" } else { "/dev/.pins/files" });
         let mut piles = std::collections::BTreeSet::new();
-        for pin in &self.plan.pins {
+        for pin in pins {
             let step = format_args!("hold {} in place", pin.display());
             let mount = tree::copy_with(&self.built.root, below_root(pin), READ_ONLY).step(step)?;
             let folder = tree::file_type(&mount).step(step)?.is_dir();
@@ -202,7 +210,8 @@ impl<'a> Builder<'a> {
     }
 
     fn enter(self) -> io::Result<Built> {
-        tree::freeze(&self.frame)?;
+        // This reaches every mount of the frame at once.
+        tree::reconfigure(&self.frame, &[("ro", "")])?;
         rustix::process::fchdir(&self.built.root)?;
         // This stacks the host's root on top of ours, from where one unmount takes all of it away.
         rustix::process::pivot_root(".", ".")?;
@@ -212,14 +221,10 @@ impl<'a> Builder<'a> {
 
     fn ground(&self, at: &Path) -> Ground {
         // The paths are canonical, and bytes compare much faster than components.
-        let below = |mount: &Mount| at.as_os_str().as_bytes().strip_prefix(mount.at.as_os_str().as_bytes());
+        let below = |above: &Path| at.as_os_str().as_bytes().strip_prefix(above.as_os_str().as_bytes());
         let above =
-            self.plan.mounts.iter().rfind(|mount| below(mount).is_some_and(|rest| rest.starts_with(b"/")));
-        match above.map(|mount| &mount.source) {
-            None | Some(Source::Sealed | Source::Dev) => Ground::Frame,
-            Some(Source::Scratch | Source::Kept(_)) => Ground::Private,
-            Some(_) => Ground::Host,
-        }
+            self.grounds.iter().rfind(|(above, _)| below(above).is_some_and(|rest| rest.starts_with(b"/")));
+        above.map_or(Ground::Frame, |(_, ground)| *ground)
     }
 
     fn next_part(&mut self) -> PathBuf {

@@ -71,10 +71,15 @@ pub(crate) fn attach_at(mount: impl AsFd, folder: impl AsFd, name: &Path) -> Res
     mount::move_mount(mount, "", folder, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
 }
 
-/// Makes a file system of ours read-only through every mount of it.
-pub(crate) fn freeze(mount: impl AsFd) -> Result<(), Errno> {
-    let context =
-        mount::fspick(mount, "", mount::FsPickFlags::FSPICK_EMPTY_PATH | mount::FsPickFlags::FSPICK_CLOEXEC)?;
-    mount::fsconfig_set_flag(&context, "ro")?;
+/// Changes the options of a file system of ours. One with no value is a flag.
+pub(crate) fn reconfigure(mount: impl AsFd, options: &[(&str, &str)]) -> Result<(), Errno> {
+    let flags = mount::FsPickFlags::FSPICK_EMPTY_PATH | mount::FsPickFlags::FSPICK_CLOEXEC;
+    let context = mount::fspick(mount, "", flags)?;
+    for &(key, value) in options {
+        match value {
+            "" => mount::fsconfig_set_flag(&context, key)?,
+            _ => mount::fsconfig_set_string(&context, key, value)?,
+        }
+    }
     mount::fsconfig_reconfigure(&context)
 }

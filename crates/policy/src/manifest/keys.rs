@@ -62,7 +62,7 @@ const fn key(
 #[rustfmt::skip]
 pub static KEYS: &[Key] = &[
     // The loader follows `extends` itself, before any key is set.
-    key("", "extends", Kind::List, "Manifest files that this one builds on.", |_, _| Ok(())),
+    key("", "extends", Kind::List, "Profiles and manifest files that this one builds on.", |_, _| Ok(())),
 
     scalar!("agent", "name", Kind::Text, "The agent's name, in records and for its persistent home.",
         |p, f| p.agent.name = Some(f.read(values::agent_name)?)),
@@ -111,7 +111,7 @@ pub static KEYS: &[Key] = &[
     scalar!("limits", "max_record_mb", Kind::Number, "MiB in the run's record.",
         |p, f| p.limits.max_record_mb = f.limit()?),
 
-    scalar!("policy", "on_denial", Kind::Choice(OnDenial::WORDS), "Whether a denial turns exit status 0 into 123.",
+    scalar!("policy", "on_denial", Kind::Choice(OnDenial::WORDS), "Whether a denial turns exit status 0 into 123, only warns, or ends the run.",
         |p, f| p.on_denial = f.choice(OnDenial::WORDS, OnDenial::from_word)?),
     scalar!("policy", "observe", Kind::Choice(Observe::WORDS), "Which system calls are recorded.",
         |p, f| p.observe = f.choice(Observe::WORDS, Observe::from_word)?),

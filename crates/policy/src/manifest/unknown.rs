@@ -30,7 +30,7 @@ const NOT_BUILT: &[(&str, &[&str])] = &[
 
 /// Values that are planned, by key.
 const VALUES_NOT_BUILT: &[(&str, &[&str])] =
-    &[("backend", &["landlock", "kubernetes", "openshell"]), ("on_denial", &["abort", "ask"])];
+    &[("backend", &["landlock", "kubernetes", "openshell"]), ("on_denial", &["ask"])];
 
 /// Words that mean a key without looking like it. Most are the names of its flag.
 const OTHER_WORDS: &[(&str, &[&str])] = &[

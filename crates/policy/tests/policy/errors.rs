@@ -74,10 +74,10 @@ fn what_is_not_built_is_refused_by_name() {
     for backend in ["landlock", "kubernetes", "openshell"] {
         refused(format!("agent.backend = '{backend}'"), &format!("\"{backend}\" is not built yet"));
     }
-    refused("policy.on_denial = 'abort'", "\"abort\" is not built yet");
+    refused("policy.on_denial = 'ask'", "\"ask\" is not built yet");
     refused("policy.on_denial = 'ask'", "\"ask\" is not built yet");
     refused("policy.quiet = ['tool:x']", "`tool:` subjects are not built yet");
-    refused("extends = ['rust']", "profiles are not built yet");
+    refused("extends = ['claude']", "`claude` is not built yet");
 }
 
 #[test]

@@ -62,7 +62,7 @@ impl Bench {
         let writer = Store::new(state.path()).create(u64::MAX).unwrap();
         let record = writer.folder().join("record.jsonl");
         let (command, backend) = (vec!["test".into()], "test".into());
-        let start = Start { agent: None, command, cwd: "/".into(), manifest: None, backend, layers: vec![] };
+        let start = Start { command, cwd: "/".into(), backend, ..Start::default() };
         let gate = Arc::new(Gate::new(rules, writer, start).unwrap());
         let services = Services::new(Arc::clone(&gate), std::process::id());
         Bench { services, gate, record, _state: state }
