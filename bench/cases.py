@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import random
-import shutil
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import tracing
 from measure import Command, compare, medians, resident, verdict
+from place import Place, Sizes, make_repository, which
 
-SYSTEM_PATH = "/usr/bin:/bin"
-TOOLCHAINS = {"CARGO_HOME": ".cargo", "RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv", "NVM_DIR": ".nvm"}
 BWRAP_FLAGS = ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
 HOST = "files.test"
 
@@ -39,67 +36,6 @@ http {
     server { listen 127.0.0.1:443 ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem; root .; }
 }
 """
-
-
-@dataclass(frozen=True)
-class Sizes:
-    start_rounds: int
-    files: int
-    file_rounds: int
-    download_mb: int
-    download_rounds: int
-
-
-FULL = Sizes(start_rounds=300, files=20_000, file_rounds=30, download_mb=1000, download_rounds=9)
-QUICK = Sizes(start_rounds=10, files=300, file_rounds=3, download_mb=30, download_rounds=2)
-
-
-def which(name: str) -> str:
-    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
-    if path is None:
-        raise SystemExit(f"{name} is not installed")
-    return path
-
-
-@dataclass(frozen=True)
-class Place:
-    """A temporary folder with a home, a manifest and the folders to work in."""
-
-    root: Path
-    binary: Path
-
-    def folder(self, name: str) -> Path:
-        (self.root / name).mkdir(exist_ok=True)
-        return self.root / name
-
-    def bare(self, folder: Path, *words: str, toolchains: bool = False) -> Command:
-        env = {"HOME": str(self.folder("home")), "PWD": str(folder), "PATH": SYSTEM_PATH, "LC_ALL": "C"}
-        if toolchains:
-            homes = {name: os.environ.get(name, str(Path.home() / below)) for name, below in TOOLCHAINS.items()}
-            env |= {name: path for name, path in homes.items() if os.path.isdir(path)}
-            env["PATH"] = os.environ["PATH"]
-        return Command([which(words[0]), *words[1:]], folder, env)
-
-    def boxed(self, folder: Path, *words: str, toolchains: bool = False) -> Command:
-        run = [str(self.binary), "run", "--config", str(self.root / "box.toml"), "--", which(words[0]), *words[1:]]
-        return self.bare(folder, *run, toolchains=toolchains)
-
-
-def make_repository(place: Place, name: str, files: int) -> Path:
-    """A committed tree of source-like files of about 4 kB, fifty to a folder."""
-    folder = place.folder(name)
-    words = random.Random(0)
-    lines = [f"let value_{words.getrandbits(32):x} = compute({words.getrandbits(48)});\n" for _ in range(1000)]
-    for number in range(files):
-        path = folder / f"src/{number // 1000}/{number // 50}/{number}.txt"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("".join(words.choices(lines, k=90)) + ("needle\n" if number % 1000 == 0 else ""))
-        # Git rereads each file that is as new as its index.
-        os.utime(path, (0, time.time() - 60))
-    settings = ["-c", "user.name=Bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"]
-    for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
-        place.bare(folder, "git", *settings, *step).run()
-    return folder
 
 
 def start_up(place: Place, sizes: Sizes, who: str) -> None:
@@ -230,3 +166,4 @@ def measure_all(binary: Path, sizes: Sizes) -> None:
             start_up(place, sizes, "an ordinary user")
             file_work(place, sizes)
             download_and_memory(place, sizes)
+            tracing.measure(place, sizes)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what the box costs: start-up, file work, a download, and memory.
+"""Measures what the box costs: start-up, file work, a download, memory, and tracing.
 
 Installs what is missing, builds the release binary, and measures as an ordinary user in a network
 namespace that has only loopback. Start-up is then measured as root too. Each figure is a median,
@@ -18,9 +18,11 @@ import sys
 from pathlib import Path
 
 import cases
+import place
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGES = ["bwrap=bubblewrap", "curl=curl", "git=git", "ip=iproute2", "nginx=nginx-light", "openssl=openssl"]
+PACKAGES += ["gcc=build-essential", "strace=strace", "/usr/bin/python3=python3"]
 
 
 def build() -> Path:
@@ -40,7 +42,7 @@ def main() -> None:
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.isolated:
-        cases.measure_all(args.binary, cases.QUICK if args.quick else cases.FULL)
+        cases.measure_all(args.binary, place.QUICK if args.quick else place.FULL)
         return
 
     subprocess.run([CHECKOUT / "scripts/install-packages", *PACKAGES], check=True)

@@ -11,7 +11,7 @@ use crate::error::Result;
 pub type Environment = BTreeMap<OsString, OsString>;
 
 /// The box's own servers, and the host's declared ports, are reached directly.
-const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,.localhost";
+const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8,.localhost,stockade";
 
 pub fn for_box(survey: &Survey, run: &str, goal: Option<OsString>) -> Result<Environment> {
     let agent = &survey.rules.policy.agent;

@@ -16,7 +16,7 @@ use stockade_gate::{Ending, Gate, Start};
 use stockade_host::{CommandError, Purpose, Survey};
 use stockade_policy::{Caller, Observe, OnDenial, Policy, Template};
 use stockade_record::{Store, Trace};
-use stockade_sandbox::{Plan, Sandbox};
+use stockade_sandbox::{Interrupt, Plan, Sandbox};
 
 use crate::error::{Error, Result};
 use crate::manifest::ManifestArgs;
@@ -29,6 +29,7 @@ const LIMIT: u8 = 124;
 pub const ERROR: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
+const INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -66,15 +67,16 @@ struct End {
     ending: Ending,
     /// What went wrong, where the summary does not say it.
     message: Option<String>,
+    interrupt: Option<Interrupt>,
 }
 
 impl End {
     fn new(status: u8, ending: Ending) -> End {
-        End { status, ending, message: None }
+        End { status, ending, message: None, interrupt: None }
     }
 
     fn failed(status: u8, error: impl ToString) -> End {
-        End { status, ending: Ending::Error, message: Some(error.to_string()) }
+        End { message: Some(error.to_string()), ..End::new(status, Ending::Error) }
     }
 }
 
@@ -92,6 +94,13 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     let sandbox = sandbox?;
     let (uid, gid) = stockade_sandbox::box_ids();
     let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
+    let is_descriptor = |word: &&OsString| word.as_encoded_bytes().starts_with(b"/dev/fd/") && word.len() > 9;
+    survey.warnings.extend(args.command.iter().find(is_descriptor).map(|word| {
+        format!(
+            "{} is not handed in, as only the standard streams are; use `<(…)` inside the box",
+            word.display()
+        )
+    }));
     if !args.quiet {
         survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     }
@@ -120,7 +129,9 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     let gate = Arc::new(Gate::new(survey.rules.clone(), writer, start)?);
 
     let end = supervise::supervise(starting, &survey, program, &gate, published, &folder, level);
-    let end = end.unwrap_or_else(|error| End::failed(ERROR, error));
+    let mut end = end.unwrap_or_else(|error| End::failed(ERROR, error));
+    let interrupt =
+        end.interrupt.take().filter(|_| end.status == INTERRUPTED && end.ending == Ending::Signalled);
     let failed_by_itself = end.ending == Ending::Exited && (1..128).contains(&end.status);
     let status = conclude(end, &gate, &id, args.quiet);
     if failed_by_itself && level == Observe::Light && gate.denials() == 0 && !args.quiet {
@@ -128,6 +139,7 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
             "exit status {status}; if a file seemed missing, --trace FILE shows the denied reads too"
         ));
     }
+    interrupt.into_iter().for_each(Interrupt::pass_on);
     Ok(status)
 }
 

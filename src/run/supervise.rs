@@ -210,7 +210,7 @@ impl Supervisor<'_> {
             }
             false => return None,
         };
-        Some(End { status: DENIED, ending: Ending::Denied, message: Some(message.to_owned()) })
+        Some(End { message: Some(message.to_owned()), ..End::new(DENIED, Ending::Denied) })
     }
 
     fn faults(&self) -> Option<End> {
@@ -272,7 +272,7 @@ impl Supervisor<'_> {
             _ if outcome.output_full => Limit::Output.stop(gate),
             _ if outcome.timed_out => Limit::Wall.stop(gate),
             (_, Some(fault)) => End::failed(ERROR, format!("cannot pass on the program's output: {fault}")),
-            _ => end,
+            _ => End { interrupt: outcome.interrupt, ..end },
         }
     }
 }

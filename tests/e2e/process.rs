@@ -66,6 +66,38 @@ fn g12_a_file_given_as_stdin_cannot_be_changed() {
 }
 
 #[test]
+fn g12_a_file_given_as_stdin_is_read_only_even_inside_a_writable_folder() {
+    let world = World::new();
+    let input = world.write("vendor/in", "one\ntwo\nthree\n");
+    let probe = "sh -c 'head -n 1; echo new > /dev/stdin; chmod 666 /dev/stdin; wc -l < /dev/stdin'";
+    let script =
+        format!("chmod 600 {input}; {{ read a; $STOCKADE run --read vendor -- {probe}; cat; }} < {input}");
+    world.host_sh(&format!("{script}; stat -c %a {input}")).ok().stdout_is("two\n3\nthree\n600\n");
+}
+
+#[test]
+fn w3_a_workspace_whose_name_is_not_utf8_works() {
+    let script =
+        r"d=$(printf 'caf\351'); mkdir $d; cd $d; git init -q; $STOCKADE run --exec ./x -- touch a; ls";
+    World::new().host_sh(script).ok().stdout_is("a\n");
+}
+
+#[test]
+fn w8_a_program_learns_that_its_reader_has_gone_without_writing() {
+    let world = World::new();
+    world.write("log", "line\n");
+    world.host_sh("$STOCKADE run -- tail -f log | head -n 1").ok().stdout_is("line\n");
+}
+
+#[test]
+fn npm_does_not_fail_a_run_by_looking_for_updates() {
+    let world = World::new();
+    world.manifest("[capabilities]\nfs_write = ['work']\n");
+    world.write("package.json", r#"{ "scripts": { "wait": "sleep 1" } }"#);
+    world.run(&[], &["npm", "run", "wait"]).ok();
+}
+
+#[test]
 fn closed_standard_streams_do_not_stop_the_run() {
     let world = World::new();
     world.host_sh("$STOCKADE run -- touch ran <&- >&- 2>&-").ok();

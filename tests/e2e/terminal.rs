@@ -91,6 +91,31 @@ fn w11_a_background_run_leaves_the_terminal_to_the_shell() {
 }
 
 #[test]
+fn w11_ctrl_c_ends_the_script_that_started_the_run() {
+    let world = World::new();
+    for run in [String::new(), format!("{STOCKADE} run --")] {
+        world.write(
+            "loop",
+            format!("for i in 1 2; do {run} sh -c 'echo started; exec sleep 20'; touch next; done"),
+        );
+        let mut terminal = shell(|command| world.host(command));
+        terminal.send("bash loop\r").expect("started\r\n");
+        terminal.send(CTRL_C).expect("ready> ");
+        assert!(!world.exists("next"));
+    }
+}
+
+#[test]
+fn w11_runs_that_overlap_leave_the_terminal_as_it_was() {
+    let script = "before=$(stty -g)
+        (until test -e first; do sleep 0.02; done
+         $STOCKADE run -- sh -c 'touch second; until test -e over; do sleep 0.02; done; sleep 0.2' < /dev/tty) &
+        $STOCKADE run -- sh -c 'touch first; until test -e second; do sleep 0.02; done'; touch over; wait
+        test $before = $(stty -g)";
+    World::new().host_sh(script).on_terminal().finish().code(0);
+}
+
+#[test]
 fn w11_a_shell_in_the_box_has_job_control() {
     let world = World::new();
     world.executable("job", "#!/bin/sh\necho started; read line; echo got $line; exec sleep 300\n");

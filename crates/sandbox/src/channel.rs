@@ -4,6 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
@@ -29,6 +30,9 @@ pub(crate) struct Mapped {
 pub(crate) struct Build {
     pub(crate) plan: Plan,
     pub(crate) on_terminal: [bool; 3],
+    /// The file on standard input, which init opens anew, read-only. It takes the first of the mounts.
+    #[serde(with = "crate::bytes")]
+    pub(crate) input_file: Option<PathBuf>,
     pub(crate) idmapped: bool,
 }
 
@@ -47,7 +51,8 @@ pub(crate) enum Report {
     /// Carries the listener of the plan's next `Socket`.
     Socket,
     /// The program is confined and about to exec. Carries the seccomp listener, the root, the scratch
-    /// space, the System V segment list, the DNS socket, the door and, if there is one, the pty's master.
+    /// space, the System V segment list, the DNS socket, the door, the program's input and, if there is
+    /// one, the pty's master.
     Ready,
     NotStarted(i32),
     Stopped,

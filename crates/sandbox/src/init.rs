@@ -2,9 +2,9 @@
 //! reason, the kernel kills every process in the box.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Seek, SeekFrom};
 use std::net::Ipv4Addr;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -59,10 +59,13 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
 
     let (build, mut fds) = channel.receive::<Build>().step("receive the plan")?;
     let dialling = Channel::from(fds.take().step("receive the plan")?);
-    let built = builder.build(&build.plan, |path, writable| match build.idmapped {
+    let host_mount = |path: &Path, writable| match build.idmapped {
         true => channel.receive::<()>()?.1.take(),
         false => tree::copy_with(CWD, path, if writable { tree::WRITABLE } else { tree::READ_ONLY }),
-    })?;
+    };
+    let input_mount = build.input_file.as_deref().map(|file| host_mount(file, false));
+    let input_mount = input_mount.transpose().step("hand standard input to the box")?;
+    let built = builder.build(&build.plan, host_mount)?;
     process::umask(umask);
     for socket in &built.sockets {
         channel.send(&Report::Socket, &[socket.as_fd()]).step("hand out a socket")?;
@@ -73,9 +76,14 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
         Some((_, terminal)) if on_terminal => terminal.try_clone(),
         _ => fds.take(),
     });
-    let streams: Vec<OwnedFd> = streams.into_iter().collect::<io::Result<_>>().step("receive the streams")?;
+    let mut streams: Vec<OwnedFd> =
+        streams.into_iter().collect::<io::Result<_>>().step("receive the streams")?;
+    if let (Some(mount), Some(input)) = (input_mount, streams.first_mut()) {
+        *input = reopen(&mount, input).step("hand standard input to the box")?;
+    }
     let mut handed: Vec<BorrowedFd> =
         vec![built.root.as_fd(), built.scratch.as_fd(), segments.as_fd(), dns.as_fd(), door.as_fd()];
+    handed.extend(streams.first().map(AsFd::as_fd));
     handed.extend(pty.as_ref().map(|(master, _)| master.as_fd()));
 
     sys::block_only(&[Signal::CHILD, Signal::TTOU]);
@@ -94,6 +102,17 @@ fn release_streams() -> io::Result<()> {
     let null = File::options().write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdout(&null)?;
     Ok(rustix::stdio::dup2_stderr(&null)?)
+}
+
+/// Opens the file that `mount` holds, at the position of `original`. Through the original, the program could
+/// change the file's mode and times, or open it for writing.
+fn reopen(mount: &OwnedFd, original: &OwnedFd) -> io::Result<OwnedFd> {
+    if tree::identity(mount)? != tree::identity(original)? {
+        return Err(io::Error::other("its file was replaced"));
+    }
+    let mut file = File::open(format!("/proc/self/fd/{}", mount.as_raw_fd()))?;
+    file.seek(SeekFrom::Start(rustix::fs::tell(original)?))?;
+    Ok(file.into())
 }
 
 /// A pty of the box's own. Init leads its session, as a shell would, so that Ctrl-Z can stop the program.

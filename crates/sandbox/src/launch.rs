@@ -105,18 +105,20 @@ impl Sandbox {
         let (dialling, theirs) = Channel::pair().step("make a channel to the box")?;
         let inner = streams.take_inner();
         let on_terminal = inner.each_ref().map(Option::is_none);
-        let build = Build { plan, on_terminal, idmapped: self.idmapped };
+        let build =
+            Build { plan, on_terminal, input_file: streams.input_file.clone(), idmapped: self.idmapped };
         let fds: Vec<_> =
             [theirs.as_fd()].into_iter().chain(inner.iter().flatten().map(AsFd::as_fd)).collect();
         self.channel.send(&build, &fds).map_err(|error| self.why_gone(error))?;
         if self.idmapped {
             let mut idmaps = Idmaps::default();
-            for mount in &build.plan.mounts {
-                let tree = match &mount.source {
-                    Source::Host { writable } => idmaps.mount(&mount.at, *writable)?,
-                    Source::Kept(folder) => idmaps.mount(folder, true)?,
-                    _ => continue,
-                };
+            let mounts = build.plan.mounts.iter().filter_map(|mount| match &mount.source {
+                Source::Host { writable } => Some((&mount.at, *writable)),
+                Source::Kept(folder) => Some((folder, true)),
+                _ => None,
+            });
+            for (path, writable) in build.input_file.iter().map(|file| (file, false)).chain(mounts) {
+                let tree = idmaps.mount(path, writable)?;
                 self.channel.send(&(), &[tree.as_fd()]).map_err(|error| self.why_gone(error))?;
             }
         }
@@ -137,6 +139,8 @@ impl Sandbox {
 
     /// The best account of why init no longer answers.
     fn why_gone(&self, error: io::Error) -> Error {
+        // If the fault was ours, init is still waiting for us, and there would be nothing to receive.
+        self.end();
         match self.channel.receive() {
             Ok((Report::Failed(error), _)) => error,
             _ => Error::new("start the box", error),
@@ -223,6 +227,7 @@ impl Starting {
 
         let handles =
             Handles { observer, files, meter, dialer: Dialer(Arc::new(Mutex::new(dialling))), dns, sockets };
-        Ok((Running::new(sandbox, streams, fds.take().ok()).step(step)?, handles))
+        let input = fds.take().step(step)?;
+        Ok((Running::new(sandbox, streams, input, fds.take().ok()).step(step)?, handles))
     }
 }

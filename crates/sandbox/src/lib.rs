@@ -7,6 +7,7 @@
 #[expect(unsafe_code, reason = "the one module that makes raw system calls")]
 mod sys;
 
+mod bytes;
 mod call;
 mod channel;
 mod confine;
@@ -38,6 +39,6 @@ pub use network::{Dialer, ProgramSocket};
 pub use observer::{Answer, Observer};
 pub use plan::{HomeFile, Limits, Mount, Nesting, Plan, Source, Watching};
 pub use probe::{Layer, LayerState, layers, probe};
-pub use running::{Happening, Outcome, Running, Status};
+pub use running::{Happening, Interrupt, Outcome, Running, Status};
 pub use sys::configure_c_library;
 pub use usage::{Meter, Usage};

@@ -5,19 +5,24 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::bytes;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
     /// The whole file tree, parents before children. Paths hold no links.
     pub mounts: Vec<Mount>,
     /// Paths in writable mounts that cannot be renamed or removed.
+    #[serde(with = "bytes")]
     pub pins: Vec<PathBuf>,
     pub home_files: Vec<HomeFile>,
     /// Files and folders whose programs may start. `None`: any.
+    #[serde(with = "bytes")]
     pub programs: Option<Vec<PathBuf>>,
     pub program: OsString,
     /// The whole argument list, with the program's own name first.
     pub args: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
+    #[serde(with = "bytes")]
     pub cwd: PathBuf,
     /// Whether the program may connect to its own TCP servers.
     pub own_servers: bool,
@@ -28,6 +33,7 @@ pub struct Plan {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Mount {
+    #[serde(with = "bytes")]
     pub at: PathBuf,
     pub source: Source,
 }
@@ -41,7 +47,7 @@ pub enum Source {
         writable: bool,
     },
     /// A host folder of ours that is kept between runs. Mount points are made in it.
-    Kept(PathBuf),
+    Kept(#[serde(with = "bytes")] PathBuf),
     /// What the box already has at this path, made read-only.
     ReadOnly,
     /// Covers what the box has at this path: a file becomes unreadable, a folder empty.
@@ -51,7 +57,7 @@ pub enum Source {
     /// An empty read-only folder.
     Sealed,
     File(Vec<u8>),
-    Link(PathBuf),
+    Link(#[serde(with = "bytes")] PathBuf),
     Proc,
     Dev,
     /// The host's device at the same path, or a folder of devices.
@@ -63,6 +69,7 @@ pub enum Source {
 /// A file to write into scratch or kept space.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct HomeFile {
+    #[serde(with = "bytes")]
     pub at: PathBuf,
     pub content: Vec<u8>,
     /// Whether it takes the place of a file from an earlier run.

@@ -47,6 +47,27 @@ pub struct Outcome {
     /// The reader had not taken it all when patience ran out.
     pub timed_out: bool,
     pub output_fault: Option<io::Error>,
+    pub interrupt: Option<Interrupt>,
+}
+
+/// The user pressed Ctrl-C during the run.
+pub struct Interrupt {
+    /// A raw terminal sent it as a byte, so the rest of the user's job has not heard of it.
+    typed: bool,
+}
+
+impl Interrupt {
+    /// For when the program died of it. A shell ends its script only if its command dies of SIGINT too, so
+    /// this process does, unless it leads the session and so runs under no shell.
+    pub fn pass_on(self) {
+        if process::getsid(None) != Ok(process::getpid()) {
+            sys::block_only(&[]);
+            let _ = match self.typed {
+                true => process::kill_current_process_group(Signal::INT),
+                false => process::kill_process(process::getpid(), Signal::INT),
+            };
+        }
+    }
 }
 
 pub struct Running {
@@ -58,17 +79,26 @@ pub struct Running {
     /// The outputs that have had no byte yet.
     silent: Vec<Output>,
     copier: Copier,
+    /// The box's description of the file on our standard input, which has a position of its own.
+    input_file: Option<OwnedFd>,
     asked_to_stop: Option<Instant>,
+    got_interrupt: bool,
     frozen: bool,
     /// Init has seen every other process end.
     empty: bool,
 }
 
 impl Running {
-    pub(crate) fn new(sandbox: Sandbox, streams: Streams, master: Option<OwnedFd>) -> io::Result<Self> {
+    pub(crate) fn new(
+        sandbox: Sandbox,
+        streams: Streams,
+        input: OwnedFd,
+        master: Option<OwnedFd>,
+    ) -> io::Result<Self> {
         let blocked = handled_signals();
         sys::block_only(&blocked);
         let signals = sys::signalfd(&blocked)?;
+        let input_file = streams.input_file.is_some().then_some(input);
         let (mut silent, copier, woken) = streams.start()?;
         let mut terminal = None;
         if let Some(master) = master {
@@ -80,10 +110,9 @@ impl Running {
             terminal,
             blocked,
             signals,
-            woken,
-            silent,
-            copier,
+            woken, silent, copier, input_file,
             asked_to_stop: None,
+            got_interrupt: false,
             frozen: false,
             empty: false,
         })
@@ -137,7 +166,10 @@ impl Running {
                 return Some(Happening::Terminate);
             }
             Signal::USR1 | Signal::USR2 => self.order(Order::SignalProgram(signal.as_raw())),
-            Signal::INT | Signal::QUIT => self.order(Order::SignalJob(signal.as_raw())),
+            Signal::INT | Signal::QUIT => {
+                self.got_interrupt |= signal == Signal::INT;
+                self.order(Order::SignalJob(signal.as_raw()));
+            }
             Signal::TSTP => {
                 self.asked_to_stop = Some(Instant::now());
                 self.order(Order::SignalJob(signal.as_raw()));
@@ -183,7 +215,9 @@ impl Running {
             self.blocked.iter().copied().filter(|&signal| signal != Signal::TSTP),
         ));
         // A raw terminal sent Ctrl-Z as a byte, so the rest of the user's job has not heard of it yet.
-        let _ = match self.asked_to_stop.take() < typed {
+        let _ = match self.asked_to_stop.take() < typed
+            && self.terminal.as_ref().is_some_and(Terminal::is_ours)
+        {
             true => process::kill_current_process_group(Signal::TSTP),
             false => process::kill_process(process::getpid(), Signal::TSTP),
         };
@@ -206,6 +240,9 @@ impl Running {
     /// Waits for the last output to be taken, for at most `patience`, and gives the terminal back.
     pub fn finish(mut self, patience: Option<Duration>) -> Outcome {
         self.end();
+        if let Some(Ok(position)) = self.input_file.as_ref().map(rustix::fs::tell) {
+            let _ = rustix::fs::seek(rustix::stdio::stdin(), rustix::fs::SeekFrom::Start(position));
+        }
         let started = self.copier.start_ready(&mut self.silent);
         let tally = self.copier.tally.clone();
         drop(self.copier);
@@ -226,8 +263,11 @@ impl Running {
                 break matches!(waited, Ok(0));
             }
         };
+        let terminal = self.terminal.as_ref().filter(|terminal| terminal.is_ours());
+        let interrupt = terminal.filter(|terminal| terminal.interrupted || self.got_interrupt);
+        let interrupt = interrupt.map(|terminal| Interrupt { typed: terminal.interrupted });
         let output_fault = started.err().or(tally.fault.get().map(|&fault| fault.into()));
-        Outcome { output_full: tally.full.load(Ordering::SeqCst), timed_out, output_fault }
+        Outcome { output_full: tally.full.load(Ordering::SeqCst), timed_out, output_fault, interrupt }
     }
 }
 

@@ -1,17 +1,18 @@
 //! The program's standard streams.
 //!
 //! Output always goes through pipes of ours. That lets it be counted, lets `/dev/stdout` be reopened, and
-//! keeps the program from truncating a log that it was only meant to append to. Input is handed over as
-//! it is where that is safe, so that what the program does not read is left for the next reader.
+//! keeps the program from truncating a log that it was only meant to append to. Input is not copied
+//! where that is safe, so that what the program does not read is left for the next reader.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{FileType, Gid, Mode, Uid};
+use rustix::fs::{CWD, FileType, Gid, Mode, OFlags, Uid};
 use rustix::io::Errno;
 use rustix::pipe::PipeFlags;
 use rustix::stdio::{stderr, stdin, stdout};
@@ -27,7 +28,9 @@ pub(crate) struct Streams {
     /// What the program gets as descriptors 0, 1 and 2. `None` stands for the box's terminal.
     inner: [Option<OwnedFd>; 3],
     outputs: Vec<Output>,
+    /// Our end of the pipe that input is copied into, if it is.
     input: Option<OwnedFd>,
+    pub(crate) input_file: Option<PathBuf>,
     limit: Option<u64>,
 }
 
@@ -63,22 +66,25 @@ impl Streams {
             Ok((reader, writer))
         };
         let (mut input, mut outputs) = (None, Vec::new());
-        let zero = match tree::file_type(stdin())? {
-            _ if isatty(stdin()) => None,
-            // Either would be a foothold outside: a folder in the file tree, a socket in the network.
-            FileType::Directory => return Err(io::Error::other("standard input is a folder")),
-            FileType::Socket => {
-                let (reader, writer) = pipe()?;
-                input = Some(writer);
-                Some(reader)
+        let stat = rustix::fs::fstat(stdin())?;
+        let kind = FileType::from_raw_mode(stat.st_mode);
+        let input_file = (kind.is_file() && stat.st_nlink > 0).then(name_of_input).flatten();
+        let is_pipe = kind.is_fifo() && rustix::fs::fstatfs(stdin())?.f_type as u64 == PIPEFS_MAGIC;
+        let zero = if isatty(stdin()) {
+            None
+        } else if kind.is_dir() {
+            return Err(io::Error::other("standard input is a folder"));
+        } else if is_pipe || input_file.is_some() || kind.is_char_device() {
+            // A pipe with no name is open to no one else, and `/dev/stdin` needs the right to read it.
+            if is_pipe && idmapped {
+                rustix::fs::fchmod(stdin(), Mode::from(0o604))?;
             }
-            _ => {
-                // A pipe with no name is open to no one else, and `/dev/stdin` needs the right to read it.
-                if idmapped && rustix::fs::fstatfs(stdin())?.f_type as u64 == PIPEFS_MAGIC {
-                    rustix::fs::fchmod(stdin(), Mode::from(0o604))?;
-                }
-                Some(stdin().try_clone_to_owned()?)
-            }
+            Some(stdin().try_clone_to_owned()?)
+        } else {
+            // Anything else would be a foothold outside, as a socket is in the host's network.
+            let (reader, writer) = pipe()?;
+            input = Some(writer);
+            Some(reader)
         };
         let mut output = |to: BorrowedFd<'static>| -> io::Result<Option<OwnedFd>> {
             if isatty(to) {
@@ -89,18 +95,24 @@ impl Streams {
             Ok(Some(writer))
         };
         let one = output(stdout())?;
-        let identity = |fd| rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino));
+
         let two = match &one {
             // One pipe for both keeps their lines in order.
-            Some(one) if identity(stdout())? == identity(stderr())? => Some(one.try_clone()?),
+            Some(one) if tree::identity(stdout())? == tree::identity(stderr())? => Some(one.try_clone()?),
             _ => output(stderr())?,
         };
-        Ok(Self { inner: [zero, one, two], outputs, input, limit })
+        Ok(Self { inner: [zero, one, two], outputs, input, input_file, limit })
     }
 
     pub(crate) fn none() -> io::Result<Self> {
         let null = || std::fs::File::open("/dev/null").map(|file| Some(file.into()));
-        Ok(Self { inner: [null()?, null()?, null()?], outputs: Vec::new(), input: None, limit: None })
+        Ok(Self {
+            inner: [null()?, null()?, null()?],
+            outputs: Vec::new(),
+            input: None,
+            input_file: None,
+            limit: None,
+        })
     }
 
     pub(crate) fn take_inner(&mut self) -> [Option<OwnedFd>; 3] {
@@ -119,6 +131,15 @@ impl Streams {
         }
         Ok((self.outputs, copier, woken))
     }
+}
+
+/// The path by which the file on standard input can be opened again.
+fn name_of_input() -> Option<PathBuf> {
+    let path = std::fs::read_link("/proc/self/fd/0").ok()?;
+    let again = tree::open(CWD, &path, OFlags::RDONLY | OFlags::NONBLOCK).ok()?;
+    let is_same = tree::identity(again).ok()? == tree::identity(stdin()).ok()?;
+    // Init covers the host's /proc.
+    (is_same && !path.starts_with("/proc")).then_some(path)
 }
 
 impl Copier {
@@ -163,6 +184,12 @@ impl Copier {
 fn copy(from: BorrowedFd, to: BorrowedFd, admit: impl Fn(usize) -> usize) -> Result<(), Errno> {
     let mut buffer = Vec::with_capacity(BUFFER_BYTES);
     loop {
+        // Some programs, such as `tail -f`, end when their reader has gone, without writing first.
+        let mut polled = [PollFd::new(&from, PollFlags::IN), PollFd::new(&to, PollFlags::empty())];
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None))?;
+        if matches!(&polled, [from, _] if from.revents().is_empty()) {
+            return Ok(());
+        }
         buffer.clear();
         let read = || rustix::io::read(from, rustix::buffer::spare_capacity(&mut buffer));
         let count = match patiently(from, PollFlags::IN, read) {

@@ -23,6 +23,8 @@ const LOCAL: LocalModes =
     LocalModes::ICANON.union(LocalModes::ECHO).union(LocalModes::ISIG).union(LocalModes::IEXTEN);
 const INPUT: InputModes = InputModes::ICRNL.union(InputModes::IXON);
 
+const CTRL_C: u8 = 3;
+
 /// The modes that decide how typing is treated.
 type Typing = (LocalModes, InputModes);
 
@@ -44,6 +46,8 @@ pub(crate) struct Terminal {
     pending: Vec<u8>,
     pending_end: bool,
     pub(crate) last_key: Option<Instant>,
+    /// Whether Ctrl-C was among the last keys.
+    pub(crate) interrupted: bool,
 }
 
 impl Terminal {
@@ -76,10 +80,16 @@ impl Terminal {
             pending: Vec::new(),
             pending_end: false,
             last_key: None,
+            interrupted: false,
         };
         terminal.resize();
         terminal.follow();
         Ok(terminal)
+    }
+
+    /// Whether it is our controlling terminal, with our job in its foreground.
+    pub(crate) fn is_ours(&self) -> bool {
+        tcgetpgrp(self.screen) == Ok(rustix::process::getpgrp())
     }
 
     pub(crate) fn resize(&self) {
@@ -113,6 +123,17 @@ impl Terminal {
         let before = tcgetattr(keyboard).ok()?;
         let mut modes = before.clone();
         if self.exclusive {
+            // Another run has made it raw, and will put it back. We take over then.
+            if !before.local_modes.contains(LocalModes::ICANON)
+                && !before.output_modes.contains(OutputModes::OPOST)
+            {
+                return None;
+            }
+            // A run that began in the background, or under another, copied modes that were never meant for it.
+            let untouched = tcgetattr(&self.master).is_ok_and(|inner| typing(&inner) == self.initial);
+            if untouched && !self.initial.0.contains(LocalModes::ICANON) {
+                let _ = tcsetattr(&self.master, OptionalActions::Now, &before);
+            }
             modes.make_raw();
         } else {
             modes.local_modes = (modes.local_modes - LOCAL) | local;
@@ -141,7 +162,8 @@ impl Terminal {
         // A pager further down the pipeline shows itself by turning line editing off.
         let by_lines =
             || tcgetattr(keyboard).is_ok_and(|modes| modes.local_modes.contains(LocalModes::ICANON));
-        (self.changed.is_some() || (isatty(stdin()) && by_lines())).then(|| keyboard.as_fd())
+        (self.exclusive || self.changed.is_some() || (isatty(stdin()) && by_lines()))
+            .then(|| keyboard.as_fd())
     }
 
     pub(crate) fn relay(&mut self, woken: bool) {
@@ -155,6 +177,7 @@ impl Terminal {
                 Ok(count @ 1..) => {
                     self.pending.extend(typed.iter().take(count));
                     self.last_key = Some(Instant::now());
+                    self.interrupted = self.pending.contains(&CTRL_C);
                 }
                 Err(Errno::AGAIN | Errno::INTR) => {}
                 // A background job gets EIO too, but its terminal is still there.

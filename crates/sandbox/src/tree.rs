@@ -38,6 +38,10 @@ pub(crate) fn file_type(fd: impl AsFd) -> Result<FileType, Errno> {
     rustix::fs::fstat(fd).map(|stat| FileType::from_raw_mode(stat.st_mode))
 }
 
+pub(crate) fn identity(fd: impl AsFd) -> Result<(u64, u64), Errno> {
+    rustix::fs::fstat(fd).map(|stat| (stat.st_dev, stat.st_ino))
+}
+
 /// A detached copy of the mounts at and below `path`.
 pub(crate) fn copy(from: impl AsFd, path: &Path) -> Result<OwnedFd, Errno> {
     let flags =
