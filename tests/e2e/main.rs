@@ -12,6 +12,7 @@
 )]
 
 mod agent;
+mod audit;
 mod callers;
 mod denials;
 mod examples;

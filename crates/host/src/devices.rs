@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use stockade_policy::{Capabilities, Grant, Origin, Place};
 
-use crate::Error;
 use crate::disk::{self, Kind};
 use crate::env::{self, Env};
 use crate::error::shown;
 use crate::layout::{Layout, is_kernels};
+use crate::{Error, Purpose};
 
 /// What every box has in `/dev`.
 pub(crate) const STANDARD: &[&str] =
@@ -41,7 +41,7 @@ fn add_gpu(layout: &mut Layout, origin: &Origin) -> Result<(), Error> {
     let nodes =
         disk::names(dev).filter(|(name, kind)| !kind.is_symlink() && name.to_str().is_some_and(is_gpu));
     let nodes: Vec<PathBuf> = nodes.map(|(name, _)| dev.join(name)).collect();
-    if nodes.is_empty() {
+    if nodes.is_empty() && layout.purpose != Purpose::Foresee {
         let cause = "this machine has no GPU device (nvidia*, dri, kfd or dxg)";
         return Err(Error::path(dev, cause, "load the GPU's driver, or remove \"gpu\" from devices"));
     }
@@ -67,6 +67,7 @@ fn add_device(layout: &mut Layout, path: &Path, origin: &Origin) -> Result<(), E
             return Ok(());
         }
         Kind::BlockDevice => ("a disk would bypass every file rule", "mount it, and grant the folder"),
+        Kind::Missing if layout.purpose == Purpose::Foresee => return Ok(()),
         Kind::Missing => ("there is no such device", "load its driver, or remove it from devices"),
         _ => ("this is not a character device in /dev", "name each device itself, as in \"net/tun\""),
     };
@@ -77,6 +78,7 @@ fn add_socket(layout: &mut Layout, grant: &Grant<PathBuf>, env: &mut Env) -> Res
     let found = layout.disk.resolve_trusted(&grant.value)?;
     let refuse = |cause: &str, fix| Err(Error::path(&grant.value, cause, fix));
     match (&found.kind, layout.hider(&found.path)) {
+        (Kind::Missing, None) if layout.purpose == Purpose::Foresee => {}
         (Kind::Missing, _) => {
             return refuse("there is no such socket", "start its server, or remove the grant");
         }

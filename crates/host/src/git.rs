@@ -95,6 +95,11 @@ impl Repository {
         Ok(protect::apply(self, view, named, purpose)?)
     }
 
+    /// The writable paths that the guard watches, each with what it is.
+    pub(crate) fn held(&self, view: &View, named: &[PathBuf]) -> Result<Vec<(PathBuf, &'static str)>, Error> {
+        Ok(protect::held(self, view, named)?)
+    }
+
     fn git_folder(&self) -> Option<Folder> {
         Folder::open(&self.git.canonicalize().ok()?).ok()
     }

@@ -146,7 +146,9 @@ impl<'a> Layout<'a> {
     pub fn mask(&mut self) {
         for Grant { value: path, origin } in self.hidden.clone() {
             self.view.entries.retain(|below, entry| !(below.starts_with(&path) && is_hosts(&entry.place)));
-            if self.place(&path).is_some_and(is_hosts) && self.disk.has(&path) {
+            if self.place(&path).is_some_and(is_hosts)
+                && (self.purpose == Purpose::Foresee || self.disk.has(&path))
+            {
                 // The box's home, say, may lie below a hidden folder.
                 let place = if self.view.leads_to_entry(&path) { Place::Sealed } else { Place::Hidden };
                 self.set(path, place, &origin);

@@ -8,6 +8,7 @@ mod devices;
 mod disk;
 mod env;
 mod error;
+mod foresee;
 mod git;
 mod grants;
 mod home;

@@ -10,7 +10,9 @@ use crate::disk::Disk;
 use crate::git::{self, Repository};
 use crate::layout::{Layout, built_in, is_hosts};
 use crate::toolchains::Toolchains;
-use crate::{CommandError, Error, command, devices, env, grants, home, programs, repositories, system};
+use crate::{
+    CommandError, Error, command, devices, env, foresee, grants, home, programs, repositories, system,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -18,6 +20,8 @@ pub enum Purpose {
     Run,
     /// Nothing on disk changes.
     Report,
+    /// As `Report`, but as if all that the policy names existed. Such rules are for judging, never for a box.
+    Foresee,
 }
 
 pub struct Survey {
@@ -66,6 +70,9 @@ pub fn survey(
 
     // What the user asked for comes first. The later steps add only where that leaves room.
     grants::add(&mut layout, capabilities)?;
+    if purpose == Purpose::Foresee {
+        foresee::show_missing(&mut layout, capabilities.fs_read.iter().cloned());
+    }
     let home = home::add(&mut layout, &policy)?;
     let user = system::user_name(caller);
     let mut env = env::base(caller, &home, user);
@@ -78,13 +85,15 @@ pub fn survey(
 
     let box_env = env::with_agents(&env, &policy.agent);
     let search = env::search_path(&box_env, caller);
-    let command = match policy.agent.command.first() {
-        Some(word) => {
-            let name = word.expand(&box_env).map_err(|error| Error::Policy(Box::new(error)))?;
-            command::find(&mut layout, &mut toolchains, Path::new(&name), &search)
-        }
+    let name = policy.agent.command.first().map(|word| word.expand(&box_env).map(PathBuf::from));
+    let name = name.transpose().map_err(|error| Error::Policy(Box::new(error)))?;
+    let command = match &name {
+        Some(name) => command::find(&mut layout, &mut toolchains, name, &search),
         None => Err(CommandError::Missing),
     };
+    if let (Some(name), Err(_), Purpose::Foresee) = (&name, &command, purpose) {
+        foresee::show_command(&mut layout, name);
+    }
     let cwd = home::start_folder(&mut layout);
     layout.mask();
     let repositories = repositories::add(&mut layout, &cwd)?;
@@ -98,10 +107,13 @@ pub fn survey(
     let programs = listed.transpose()?;
 
     home::check_files(&layout, &policy.agent)?;
-    let config = Path::new(".gitconfig");
-    let is_wanted = home::can_hold(&layout, config) && !policy.agent.files.contains_key(config);
-    let home_files = is_wanted.then(|| (config.to_owned(), git::HOME_CONFIG.to_vec())).into_iter().collect();
-    Ok(Survey {
+    // npm looks for updates unless this file is recent, and in a fresh home that would be a denial each run.
+    let home_files = [(".gitconfig", git::HOME_CONFIG), (".npm/_update-notifier-last-checked", b"")]
+        .map(|(path, content)| (PathBuf::from(path), content.to_vec()))
+        .into_iter()
+        .filter(|(path, _)| home::can_hold(&layout, path) && !policy.agent.files.contains_key(path))
+        .collect();
+    let mut survey = Survey {
         cwd,
         warnings: layout.warnings,
         program: command.map(|(path, _)| path),
@@ -111,5 +123,9 @@ pub fn survey(
         named: layout.named,
         state: caller.state_dir(),
         rules: Rules { policy, view: layout.view, programs },
-    })
+    };
+    if purpose == Purpose::Foresee {
+        foresee::finish(&mut survey, caller, name)?;
+    }
+    Ok(survey)
 }

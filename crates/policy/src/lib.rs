@@ -12,10 +12,12 @@ mod manifest;
 mod path;
 mod pattern;
 mod policy;
+mod risks;
 mod subject;
 mod template;
 mod text;
 mod view;
+mod within;
 
 pub use caller::Caller;
 pub use decide::{Decision, Found, Rules, Verdict, refused_calls};
@@ -28,7 +30,9 @@ pub use policy::{
     Agent, Capabilities, Grant, Home, Limits, Loopback, Nested, Network, Observe, OnDenial, Origin, Pin,
     Policy, Source,
 };
+pub use risks::{Files, Risk};
 pub use subject::Subject;
 pub use template::Template;
 pub use text::{printable, shell_word};
 pub use view::{Entry, Place, View};
+pub use within::{Concern, Escape, Rights};

@@ -39,6 +39,11 @@ pub fn is_credential(path: &Path, home: &Path) -> bool {
     path.strip_prefix(home).is_ok_and(|below| among(below, CREDENTIALS)) || among(path, SYSTEM_CREDENTIALS)
 }
 
+/// Each well-known place for keys and tokens.
+pub(crate) fn credential_places(home: &Path) -> impl Iterator<Item = PathBuf> {
+    CREDENTIALS.iter().map(|place| home.join(place)).chain(SYSTEM_CREDENTIALS.iter().map(PathBuf::from))
+}
+
 /// Whether a grant of `folder` would take in a well-known place for keys and tokens.
 pub fn holds_credentials(folder: &Path, home: &Path) -> bool {
     let above =

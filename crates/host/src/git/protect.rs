@@ -11,7 +11,7 @@ use stockade_policy::{Caller, Entry, Origin, Place, View};
 use super::config::{self, Setting};
 use super::folder::{Content, Folder, read_path};
 use super::include::{Included, expand};
-use super::rules::CONFIGS;
+use super::rules::{CONFIGS, WATCHED};
 use super::tree::{Role, Visitor, Walk};
 use super::{Fault, Repository, common_folder, find, is_writable, needs_guard, path_of};
 use crate::Purpose;
@@ -53,7 +53,7 @@ pub(super) fn apply(
     let mut found = examine(repository, view, named)?;
     for git in &found.without_hooks {
         // If the folder cannot be made, the guard sees to it that none appears.
-        if purpose == Purpose::Report || make_hooks(git).is_ok() {
+        if purpose != Purpose::Run || make_hooks(git).is_ok() {
             found.guarded.insert(git.join("hooks"), "git hooks");
         }
     }
@@ -74,6 +74,24 @@ pub(super) fn apply(
     found.pins.retain(|pin| is_writable(view, pin) && !view.entries.contains_key(pin));
     view.pins.append(&mut found.pins);
     Ok(())
+}
+
+/// What `view` leaves writable, though the box may not change it freely.
+pub(super) fn held(
+    repository: &Repository,
+    view: &View,
+    named: &[PathBuf],
+) -> Result<Vec<(PathBuf, &'static str)>, Fault> {
+    let found = examine(repository, view, named)?;
+    let settings =
+        found.git_folders.keys().flat_map(|git| WATCHED.map(|name| (git.join(name), "git config")));
+    let expected = found.expected.into_iter().filter_map(|(path, expected)| match expected {
+        Expected::Missing(what) => Some((path, what)),
+        Expected::Link(_) => Some((path, "a link that git follows")),
+        Expected::NoLink => None,
+    });
+    let held = found.guarded.into_iter().chain(settings).chain(expected);
+    Ok(held.filter(|(path, _)| needs_guard(view, named, path)).collect())
 }
 
 fn make_hooks(git: &Path) -> io::Result<()> {

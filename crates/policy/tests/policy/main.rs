@@ -8,6 +8,7 @@ mod files;
 mod hosts;
 mod manifest;
 mod paths;
+mod within;
 
 use std::path::Path;
 

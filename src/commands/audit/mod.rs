@@ -1,14 +1,18 @@
 //! `stockade audit`: all that a box would permit, and the rule behind each thing.
 
+mod findings;
+
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use stockade_host::{Purpose, Survey};
-use stockade_policy::{Caller, Grant, Host, Origin, Place, Policy, printable, refused_calls, shell_word};
+use stockade_policy::{
+    Caller, Grant, Host, Origin, Place, Policy, Risk, printable, refused_calls, shell_word,
+};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::manifest::ManifestArgs;
 use crate::output;
 
@@ -20,8 +24,12 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
-    #[arg(long, value_name = "FILE", hide = true)]
-    within: Option<OsString>,
+    /// Check that the box allows no more than this manifest does; exit 1 if it does
+    #[arg(long, value_name = "FILE")]
+    within: Option<PathBuf>,
+    /// The command to judge in place of the manifest's
+    #[arg(last = true)]
+    command: Vec<OsString>,
     #[command(flatten)]
     manifest: ManifestArgs,
 }
@@ -36,22 +44,41 @@ struct PathRow<'a> {
 }
 
 pub fn run(args: Args, caller: &Caller) -> Result<u8> {
-    if args.within.is_some() {
-        return Err(Error::new("--within is not built yet")
-            .hint("compare `stockade audit --json` of the two manifests"));
+    let policy = args.manifest.load(caller, &args.command)?;
+    if let Some(ceiling) = &args.within {
+        return findings::within(policy, ceiling, args.json, caller);
     }
-    let (uid, gid) = stockade_sandbox::box_ids();
-    let mut survey =
-        stockade_host::survey(args.manifest.load(caller, &[])?, caller, uid, gid, Purpose::Report)?;
+    let mut foreseen = survey(policy.clone(), caller, Purpose::Foresee)?;
+    let risks = findings::risks(&foreseen, caller);
+    // A manifest can be judged on a machine that lacks its sockets and devices.
+    let mut survey = survey(policy, caller, Purpose::Report).unwrap_or_else(|fault| {
+        foreseen.warnings.push(format!("a run here would be refused: {fault}"));
+        foreseen
+    });
     if let (Err(fault), false) = (&survey.program, survey.rules.policy.agent.command.is_empty()) {
         survey.warnings.push(fault.to_string());
     }
     if args.json {
-        output::json(&as_json(&survey))?
+        output::json(&as_json(&survey, &risks))?
     } else {
-        output::print(&as_text(&survey, &caller.cwd))?
+        output::print(&as_text(&survey, &risks, &caller.cwd))?
     }
     Ok(0)
+}
+
+fn survey(policy: Policy, caller: &Caller, purpose: Purpose) -> Result<Survey> {
+    let (uid, gid) = stockade_sandbox::box_ids();
+    Ok(stockade_host::survey(policy, caller, uid, gid, purpose)?)
+}
+
+/// An origin, with a file below `cwd` named from there.
+fn short(origin: &Origin, cwd: &Path) -> String {
+    match origin {
+        Origin::Manifest { file, line } => {
+            format!("{}:{line}", file.strip_prefix(cwd).unwrap_or(file).display())
+        }
+        other => other.to_string(),
+    }
 }
 
 fn access(place: &Place) -> &'static str {
@@ -96,14 +123,14 @@ fn pins(policy: &Policy) -> impl Iterator<Item = (String, String, &Origin)> {
     })
 }
 
-fn as_json(survey: &Survey) -> Value {
+fn as_json(survey: &Survey, risks: &[Risk]) -> Value {
     fn each<T>(grants: &[Grant<T>], key: &str, value: impl Fn(&T) -> Value) -> Vec<Value> {
         grants
             .iter()
             .map(|grant| json!({ key: value(&grant.value), "origin": grant.origin.to_string() }))
             .collect()
     }
-    let path = |path: &std::path::PathBuf| json!(path.to_string_lossy());
+    let path = |path: &PathBuf| json!(path.to_string_lossy());
     let policy = &survey.rules.policy;
     let (agent, granted) = (&policy.agent, &policy.capabilities);
     let hosts = granted.network.iter().map(|Grant { value, origin }| {
@@ -113,6 +140,11 @@ fn as_json(survey: &Survey) -> Value {
     let pins = pins(policy)
         .map(|(host, to, origin)| json!({ "host": host, "address": to, "origin": origin.to_string() }));
     let calls = refused_calls(agent.nested).map(|(name, reason)| json!({ "name": name, "reason": reason }));
+    let risk = |risk: &Risk| {
+        let mut row = findings::row(&risk.what, &risk.reason, risk.origin.as_ref());
+        row.as_object_mut().map(|row| row.shift_insert(0, "risk".into(), risk.kind.into()));
+        row
+    };
     json!({
         "manifest": policy.sources.first().map(|source| path(&source.path)),
         "extends": policy.sources.iter().skip(1).map(|source| path(&source.path)).collect::<Vec<_>>(),
@@ -137,18 +169,14 @@ fn as_json(survey: &Survey) -> Value {
         "observe": policy.observe,
         "quiet": each(&policy.quiet, "pattern", |pattern| json!(pattern.to_string())),
         "warnings": survey.warnings,
+        "risks": risks.iter().map(risk).collect::<Vec<_>>(),
     })
 }
 
-fn as_text(survey: &Survey, cwd: &Path) -> String {
+fn as_text(survey: &Survey, risks: &[Risk], cwd: &Path) -> String {
     let policy = &survey.rules.policy;
     let (agent, granted) = (&policy.agent, &policy.capabilities);
-    let by = |origin: &Origin| match origin {
-        Origin::Manifest { file, line } => {
-            format!("{}:{line}", file.strip_prefix(cwd).unwrap_or(file).display())
-        }
-        other => other.to_string(),
-    };
+    let by = |origin: &Origin| short(origin, cwd);
 
     let mut about: Vec<_> =
         policy.sources.iter().map(|file| row(["manifest", &file.path.to_string_lossy()])).collect();
@@ -220,6 +248,7 @@ fn as_text(survey: &Survey, cwd: &Path) -> String {
         .iter()
         .flat_map(|warning| warning.lines())
         .map(|line| format!("  {}\n", printable(line)));
+    let risks = risks.iter().map(|risk| findings::lines(&risk.what, &risk.reason, risk.origin.as_ref(), cwd));
 
     let sections = [
         ("Box", output::table(&about)),
@@ -231,6 +260,7 @@ fn as_text(survey: &Survey, cwd: &Path) -> String {
         ("Limits", output::table(&limits)),
         ("Refused system calls", groups(calls)),
         ("Warnings", warnings.collect()),
+        ("Risks", risks.collect()),
     ];
     let section = |(title, body): (&str, String)| {
         format!("{title}\n{}", if body.is_empty() { "  none\n" } else { &body })

@@ -1,0 +1,114 @@
+//! Compares the settings that have no subject.
+
+use toml_edit::Document;
+
+use super::{Concern, Escape};
+use crate::{Agent, Capabilities, Home, Limits, Loopback, Network, OnDenial, Origin, Policy};
+
+pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
+    // No `..` here: a new key must not compile until somebody has said how it compares.
+    let Policy { agent, capabilities, limits, on_denial, observe, quiet, network, sources: _ } = policy;
+    // These stay inside the box. The command's program counts as a path and as a program.
+    let Agent { name: _, command: _, env: _, files: _, pass_env, home, nested } = agent;
+    // These have subjects.
+    let Capabilities {
+        fs_read: _,
+        fs_write: _,
+        fs_hide: _,
+        sockets: _,
+        exec: _,
+        network: _,
+        devices: _,
+        publish: _,
+    } = capabilities;
+    let Network { resolve: _, loopback } = network;
+
+    let mut escapes = Vec::new();
+    let mut add = |key, origin, reason| escapes.push(Escape { what: Concern::Key(key), reason, origin });
+    let mut looser = |key, is_looser: bool, has: String, may: String| {
+        if is_looser {
+            add(key, policy.origin_of(key, None), format!("it is {has}, and the ceiling's is {may}"));
+        }
+    };
+    let word = |choice: &dyn std::fmt::Display| format!("\"{choice}\"");
+    let bound = &ceiling.agent;
+    looser("agent.nested", *nested > bound.nested, word(nested), word(&bound.nested));
+    looser("agent.home", *home == Home::Persistent && bound.home != *home, word(home), word(&bound.home));
+    let bound = ceiling.network.loopback;
+    looser(
+        "network.loopback",
+        *loopback == Loopback::Open && bound != *loopback,
+        word(loopback),
+        word(&bound),
+    );
+    let bound = ceiling.on_denial;
+    looser("policy.on_denial", severity(*on_denial) < severity(bound), word(on_denial), word(&bound));
+    looser("policy.observe", !policy.sees(ceiling.observe), word(observe), word(&ceiling.observe));
+    for ((key, has), (_, may)) in each(limits).into_iter().zip(each(&ceiling.limits)) {
+        let number = |limit: Option<u64>| limit.map_or("unset".to_owned(), |number| number.to_string());
+        looser(key, has.unwrap_or(u64::MAX) > may.unwrap_or(u64::MAX), number(has), number(may));
+    }
+
+    for name in pass_env.iter().filter(|name| !ceiling.agent.pass_env.contains(name)) {
+        let origin = policy.origin_of("agent.pass_env", Some(name));
+        add("agent.pass_env", origin, format!("the ceiling does not pass {name}"));
+    }
+    // A quiet denial fails no run, so each pattern weakens on_denial.
+    for pattern in quiet.iter().filter(|_| ceiling.on_denial != OnDenial::Warn) {
+        if !ceiling.quiet.iter().any(|bound| bound.value == pattern.value) {
+            let reason = format!("the ceiling does not list \"{}\", so it fails a run there", pattern.value);
+            add("policy.quiet", Some(pattern.origin.clone()), reason);
+        }
+    }
+    escapes
+}
+
+fn severity(on_denial: OnDenial) -> u8 {
+    match on_denial {
+        OnDenial::Warn => 0,
+        OnDenial::Fail => 1,
+        OnDenial::Abort => 2,
+    }
+}
+
+fn each(limits: &Limits) -> [(&'static str, Option<u64>); 8] {
+    let Limits {
+        max_wall_sec,
+        max_output_kb,
+        max_memory_mb,
+        max_cpu_sec,
+        max_processes,
+        max_open_files,
+        max_file_mb,
+        max_record_mb,
+    } = *limits;
+    [
+        ("limits.max_wall_sec", max_wall_sec),
+        ("limits.max_output_kb", max_output_kb),
+        ("limits.max_memory_mb", Some(max_memory_mb)),
+        ("limits.max_cpu_sec", Some(max_cpu_sec)),
+        ("limits.max_processes", Some(max_processes)),
+        ("limits.max_open_files", Some(max_open_files)),
+        ("limits.max_file_mb", Some(max_file_mb)),
+        ("limits.max_record_mb", Some(max_record_mb)),
+    ]
+}
+
+impl Policy {
+    /// The line that sets `table.key`, or that holds `entry` in its list, in the nearest file that has one.
+    pub(crate) fn origin_of(&self, key: &str, entry: Option<&str>) -> Option<Origin> {
+        let (table, key) = key.split_once('.')?;
+        self.sources.iter().find_map(|source| {
+            let text = str::from_utf8(&source.bytes).ok()?.trim_start_matches('\u{feff}');
+            let document = Document::parse(text).ok()?;
+            let item = document.get(table)?.get(key)?;
+            let is_entry = |value: &&toml_edit::Value| value.as_str().map(str::trim) == entry;
+            let span = match entry {
+                Some(_) => item.as_array()?.iter().find(is_entry)?.span(),
+                None => item.span(),
+            };
+            let line = text.get(..span?.start)?.matches('\n').count() + 1;
+            Some(Origin::Manifest { file: source.path.as_path().into(), line: line.try_into().ok()? })
+        })
+    }
+}
