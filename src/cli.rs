@@ -7,7 +7,9 @@ use clap::{Parser, Subcommand};
 use stockade_policy::Caller;
 use stockade_sandbox::Sandbox;
 
-use crate::commands::{audit, backends, could, prune, runs, show, stop, trace, trust};
+use crate::commands::{
+    agent, audit, backends, could, init, profiles, prune, runs, schema, show, stop, suggest, trace, trust,
+};
 use crate::error::{Error, Result};
 use crate::{output, run};
 
@@ -15,11 +17,6 @@ const ERROR: u8 = 2;
 
 /// Commands that are refused by name, so that nobody takes them for a slip of the hand.
 const NOT_BUILT: &[&str] = &[
-    "init",
-    "schema",
-    "profiles",
-    "agent",
-    "suggest-manifest",
     "approvals",
     "approve",
     "decline",
@@ -51,6 +48,17 @@ enum Command {
     Could(could::Args),
     /// List all that the box permits
     Audit(audit::Args),
+    /// Write a stockade.toml for the project in this folder
+    Init(init::Args),
+    /// Keep named agents, for `run --agent NAME`
+    #[command(subcommand)]
+    Agent(agent::Command),
+    /// List the built-in profiles, or print one
+    Profiles(profiles::Args),
+    /// Print the manifest's JSON Schema, for editors
+    Schema(schema::Args),
+    /// Write the least manifest that fits what traced runs did
+    SuggestManifest(suggest::Args),
     /// Accept this folder's stockade.toml
     Trust(trust::Args),
     /// Check that this host can run boxes, and say how to mend what is missing
@@ -96,6 +104,11 @@ fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>)
         }
         Command::Could(args) => could::run(args, caller),
         Command::Audit(args) => audit::run(args, caller),
+        Command::Init(args) => init::run(args, caller),
+        Command::Agent(command) => agent::run(command, caller),
+        Command::Profiles(args) => profiles::run(args),
+        Command::Schema(args) => schema::run(args),
+        Command::SuggestManifest(args) => suggest::run(args, caller),
         Command::Trust(args) => trust::run(args, caller),
         Command::Backends(args) => backends::run(args),
         Command::Runs(args) => runs::run(args, caller),

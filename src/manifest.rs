@@ -1,16 +1,19 @@
 //! Which manifest a command uses, and the flags that go on top of it.
 
-use std::ffi::OsString;
-use std::io::ErrorKind;
-use std::path::PathBuf;
+pub mod keylike;
+pub mod store;
 
-use stockade_policy::{Caller, Chosen, Flag, Policy, Template};
+use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use stockade_policy::{AgentName, Caller, Chosen, Flag, Policy, Profile, Template};
 
 use crate::error::{Error, Result};
-use crate::trust;
+use crate::{output, trust};
 
 /// The manifest that a folder may bring along.
-const LOCAL: &str = "stockade.toml";
+pub const LOCAL: &str = "stockade.toml";
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Manifest and grants")]
@@ -18,6 +21,19 @@ pub struct ManifestArgs {
     /// The manifest [default: ./stockade.toml once trusted, else write access to this folder]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Use a named agent's manifest
+    #[arg(long, value_name = "NAME", conflicts_with = "config")]
+    agent: Option<String>,
+    #[command(flatten)]
+    pub grants: Grants,
+}
+
+/// What goes on top of a manifest, or into a named agent's.
+#[derive(clap::Args, Default)]
+pub struct Grants {
+    /// Add a built-in profile; `stockade profiles` lists them
+    #[arg(long, value_name = "NAME")]
+    profile: Vec<String>,
     /// Let the box read a file or folder
     #[arg(long, value_name = "PATH")]
     read: Vec<OsString>,
@@ -45,31 +61,39 @@ pub struct ManifestArgs {
     /// Stop the box after this many seconds
     #[arg(long, value_name = "SEC", allow_negative_numbers = true)]
     timeout: Vec<OsString>,
-    #[arg(long, value_name = "NAME", hide = true)]
-    agent: Option<OsString>,
-    #[arg(long, value_name = "NAME", hide = true)]
-    profile: Vec<OsString>,
 }
 
 impl ManifestArgs {
     /// The policy, with the flags on top. A `command` that is not empty replaces the manifest's.
     pub fn load(&self, caller: &Caller, command: &[OsString]) -> Result<Policy> {
-        if self.agent.is_some() {
-            return Err(Error::new("--agent is not built yet")
-                .hint("keep the agent in a file, and pass --config FILE"));
-        }
-        if !self.profile.is_empty() {
-            return Err(Error::new("--profile is not built yet")
-                .hint("name what the tool needs with --read and --host"));
-        }
-        let mut policy = match &self.config {
-            Some(file) => Policy::load(file, caller, Chosen::ByUser)?,
-            None => match local(caller)? {
+        let mut policy = match (&self.config, &self.agent) {
+            (Some(file), _) => Policy::load(file, caller, Chosen::ByUser)?,
+            (None, Some(name)) => stored_agent(name, caller)?.load(caller)?,
+            (None, None) => match local(caller)? {
                 Some(policy) => trust::require(&policy, caller).map(|()| policy)?,
                 None => Policy::built_in(caller)?,
             },
         };
-        for (flag, values) in [
+        for profile in self.grants.profiles()? {
+            policy.add_profile(profile, caller)?;
+        }
+        for (flag, value) in self.grants.flags() {
+            policy.apply(flag, value, caller)?;
+        }
+        if !command.is_empty() {
+            policy.agent.command = command.iter().map(Template::literal).collect();
+        }
+        Ok(policy)
+    }
+}
+
+impl Grants {
+    pub fn profiles(&self) -> Result<Vec<&'static Profile>> {
+        self.profile.iter().map(|name| Ok(Profile::find(name)?)).collect()
+    }
+
+    pub fn flags(&self) -> impl Iterator<Item = (Flag, &OsStr)> {
+        [
             (Flag::Read, &self.read),
             (Flag::Write, &self.write),
             (Flag::Hide, &self.hide),
@@ -79,23 +103,44 @@ impl ManifestArgs {
             (Flag::Publish, &self.publish),
             (Flag::MemoryMb, &self.memory_mb),
             (Flag::Timeout, &self.timeout),
-        ] {
-            for value in values {
-                policy.apply(flag, value, caller)?;
+        ]
+        .into_iter()
+        .flat_map(|(flag, values)| values.iter().map(move |value| (flag, value.as_os_str())))
+    }
+
+    /// Names each `--env` whose value looks like a key. The value is never printed.
+    pub fn warn_of_keys(&self) {
+        for pair in &self.env {
+            if let Some((name, value)) = pair.to_string_lossy().split_once('=')
+                && keylike::variable(name, value)
+            {
+                output::note(&format!(
+                    "warning: the value of --env {name} looks like a key; the program can read it, and send it \
+                     to any host that it may reach\n  hint: if it needs the key, pass_env = [\"{name}\"] keeps \
+                     it out of manifests and your shell's history"
+                ));
             }
         }
-        if !command.is_empty() {
-            policy.agent.command = command.iter().map(Template::literal).collect();
-        }
-        Ok(policy)
     }
+}
+
+/// The name of an agent that has been set.
+pub fn stored_agent(name: &str, caller: &Caller) -> Result<AgentName> {
+    let name = AgentName::parse(name)?;
+    if is_missing(&name.file(caller)) {
+        return Err(Error::new(format!("there is no agent `{name}`"))
+            .hint(format!("`stockade agent list` shows them, and `stockade agent set {name}` makes it")));
+    }
+    Ok(name)
+}
+
+/// A file that cannot be looked at is not missing: reading it then gives the error.
+pub fn is_missing(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|cause| cause.kind() == ErrorKind::NotFound)
 }
 
 /// The current folder's manifest, trusted or not. One that cannot be read is an error, never "none".
 pub fn local(caller: &Caller) -> Result<Option<Policy>> {
     let path = caller.cwd.join(LOCAL);
-    match path.symlink_metadata() {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
-        _ => Ok(Some(Policy::load(&path, caller, Chosen::ByFolder)?)),
-    }
+    Ok((!is_missing(&path)).then(|| Policy::load(&path, caller, Chosen::ByFolder)).transpose()?)
 }

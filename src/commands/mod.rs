@@ -1,11 +1,16 @@
 //! One module for each command but `run`.
 
+pub mod agent;
 pub mod audit;
 pub mod backends;
 pub mod could;
+pub mod init;
+pub mod profiles;
 pub mod prune;
 pub mod runs;
+pub mod schema;
 pub mod show;
 pub mod stop;
+pub mod suggest;
 pub mod trace;
 pub mod trust;

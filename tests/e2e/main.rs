@@ -12,23 +12,30 @@
 )]
 
 mod agent;
+mod agents;
+mod agreement;
 mod audit;
 mod callers;
 mod denials;
 mod examples;
 mod files;
+mod fixes;
 mod git;
 mod harness;
 mod hosts;
+mod init;
 mod kernel;
 mod limits;
 mod links;
 mod manifest;
 mod network;
 mod process;
+mod profiles;
 mod programs;
 mod record;
 mod reports;
+mod strict;
+mod suggest;
 mod support;
 mod terminal;
 mod toolchains;

@@ -3,12 +3,13 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Agent, Home, Place, Policy};
+use stockade_policy::{Agent, AgentName, Caller, Home, Place, Policy};
 
-use crate::disk::{Kind, Resolved};
+use crate::disk::{self, Disk, Kind, Resolved};
 use crate::error::shown;
 use crate::layout::{Layout, built_in, is_kernels};
 use crate::ledger::digest;
+use crate::wipe::wipe;
 use crate::{Error, Purpose};
 
 const SCRATCH: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
@@ -49,7 +50,7 @@ pub(crate) fn add(layout: &mut Layout, policy: &Policy) -> Result<PathBuf, Error
     if !layout.shows(&home) {
         let place = match policy.agent.home {
             Home::Ephemeral => Place::Scratch,
-            Home::Persistent => Place::Kept(kept_home(layout, &policy.agent)?),
+            Home::Persistent => Place::Kept(kept_home(layout, policy)?),
         };
         layout.set(home, place, &origin);
     } else if policy.agent.home == Home::Persistent {
@@ -57,7 +58,7 @@ pub(crate) fn add(layout: &mut Layout, policy: &Policy) -> Result<PathBuf, Error
         return Err(Error::path(
             home,
             cause,
-            "grant only folders inside it, or remove home = \"persistent\"",
+            "grant only folders inside it, or set home = \"ephemeral\" (a profile makes it persistent)",
         ));
     }
     Ok(written)
@@ -87,18 +88,51 @@ fn free_path(layout: &Layout, wanted: &str, stem: &str) -> PathBuf {
     path
 }
 
-/// One home for each agent name and folder that the caller stands in.
-fn kept_home(layout: &Layout, agent: &Agent) -> Result<PathBuf, Error> {
+/// One home for each agent and folder that the caller stands in.
+fn kept_home(layout: &Layout, policy: &Policy) -> Result<PathBuf, Error> {
     let (caller, disk) = (layout.caller, layout.disk);
     let workspace = disk.resolve(&caller.cwd).map_or_else(|_| caller.cwd.clone(), |found| found.path);
-    let homes = disk.resolve_trusted(&caller.cwd.join(caller.state_dir()).join("homes/v1"))?;
-    let folder = homes.path.join(kept_name(agent.name.as_deref(), &workspace));
+    let named = policy.sources.first().and_then(|manifest| AgentName::of_file(&manifest.path, caller));
+    let folder = match named {
+        Some(name) => agents_folder(&name, caller, disk)?.join(digest(workspace.as_os_str().as_bytes())),
+        None => all_homes(caller, disk)?.join(kept_name(policy.agent.name.as_deref(), &workspace)),
+    };
     if layout.purpose == Purpose::Run && !disk.has(&folder) {
         disk.make_folder(&folder, 0o700).map_err(|cause| {
             Error::path(&folder, cause, "set XDG_STATE_HOME to a folder that you can write")
         })?;
     }
     Ok(folder)
+}
+
+fn all_homes(caller: &Caller, disk: &Disk) -> Result<PathBuf, Error> {
+    Ok(disk.resolve_trusted(&caller.cwd.join(caller.state_dir()).join("homes/v1"))?.path)
+}
+
+/// A named agent's homes have a folder to themselves, which no manifest reaches by taking the same `name`.
+fn agents_folder(name: &AgentName, caller: &Caller, disk: &Disk) -> Result<PathBuf, Error> {
+    Ok(all_homes(caller, disk)?.join("agents").join(name.to_string()))
+}
+
+/// A named agent's persistent homes: one for each folder that it has run from.
+pub fn agent_homes(name: &AgentName, caller: &Caller) -> Result<Vec<PathBuf>, Error> {
+    let folder = agents_folder(name, caller, &Disk::new(caller))?;
+    let mut homes: Vec<_> = disk::names(&folder).map(|(home, _)| folder.join(home)).collect();
+    homes.sort();
+    Ok(homes)
+}
+
+/// Removes them all, whatever the agent left in them.
+pub fn remove_agent_homes(name: &AgentName, caller: &Caller) -> Result<(), Error> {
+    let disk = Disk::new(caller);
+    let folder = agents_folder(name, caller, &disk)?;
+    if folder.symlink_metadata().is_err_and(|cause| cause.kind() == std::io::ErrorKind::NotFound) {
+        return Ok(());
+    }
+    wipe(&folder).map_err(|cause| {
+        let cause = format!("cannot remove all of it: {cause}");
+        Error::path(&folder, cause, "stop the agent's runs, check that the folder is yours, and try again")
+    })
 }
 
 /// The readable part is for people. The hash alone keeps homes apart.

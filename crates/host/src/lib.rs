@@ -24,10 +24,12 @@ mod system;
 mod tests;
 mod toolchains;
 mod watch;
+mod wipe;
 
 pub use command::interpreter;
 pub use disk::check_links;
 pub use error::{CommandError, Error};
+pub use home::{agent_homes, remove_agent_homes};
 pub use later::runs_later;
 pub use locate::locate;
 pub use survey::{Purpose, Survey, survey};

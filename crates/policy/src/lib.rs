@@ -20,11 +20,11 @@ mod view;
 mod within;
 
 pub use caller::Caller;
-pub use decide::{Decision, Found, Rules, Verdict, refused_calls};
+pub use decide::{Attempt, Decision, Effect, Found, Rules, Verdict, refused_calls};
 pub use error::Error;
 pub use host::{Host, HostName, HostRule, Hosts};
-pub use manifest::{Chosen, Flag, KEYS, Key, Kind};
-pub use path::{holds_credentials, is_credential, resolve};
+pub use manifest::{AgentName, Chosen, Draft, Flag, KEYS, Key, Kind, PROFILES, Profile};
+pub use path::{Walked, holds_credentials, is_credential, resolve, walk};
 pub use pattern::Pattern;
 pub use policy::{
     Agent, Capabilities, Grant, Home, Limits, Loopback, Nested, Network, Observe, OnDenial, Origin, Pin,
@@ -33,6 +33,6 @@ pub use policy::{
 pub use risks::{Files, Risk};
 pub use subject::Subject;
 pub use template::Template;
-pub use text::{printable, shell_word};
+pub use text::{printable, shell_word, toml_string};
 pub use view::{Entry, Place, View};
 pub use within::{Concern, Escape, Rights};

@@ -59,7 +59,7 @@ fn shell_bytes(bytes: &[u8]) -> String {
 }
 
 /// Quotes `text` as a TOML string. The result is printable.
-pub(crate) fn toml_string(text: &str) -> String {
+pub fn toml_string(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {
         let _ = match c {

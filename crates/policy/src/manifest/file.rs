@@ -8,13 +8,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-use toml_edit::{Document, TomlError};
+use toml_edit::{Document, DocumentMut, TomlError};
 
 use super::field::Field;
 use super::keys::{self, Key};
 use super::unknown;
 use crate::text::is_unsafe;
-use crate::{Caller, Error, Origin, Source, printable};
+use crate::{Caller, Error, Origin, Policy, Profile, Source, printable};
 
 const MAX_BYTES: u64 = 1 << 20;
 /// How many characters an excerpt shows on each side of the fault.
@@ -45,6 +45,8 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>, Error> {
 /// A file that is valid TOML.
 pub(super) struct File {
     pub(super) source: Source,
+    /// The name of the built-in profile that this is. A profile is no file on disk.
+    pub(super) profile: Option<&'static str>,
     path: Arc<Path>,
     document: Document<String>,
     line_ends: Vec<usize>,
@@ -72,7 +74,20 @@ impl File {
             return Err(withheld(document.key(name).and_then(toml_edit::Key::span)));
         }
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        Ok(File { path: path.as_path().into(), source, document, line_ends })
+        Ok(File { path: path.as_path().into(), source, profile: None, document, line_ends })
+    }
+
+    pub(super) fn of_profile(profile: &'static Profile) -> Result<File, Error> {
+        let source = Source { path: format!("profile {}", profile.name).into(), bytes: profile.text.into() };
+        Ok(File { profile: Some(profile.name), ..File::new(source, false)? })
+    }
+
+    pub(super) fn into_document(self) -> DocumentMut {
+        self.document.into_mut()
+    }
+
+    pub(super) fn apply_to(&self, policy: &mut Policy, caller: &Caller) -> Result<(), Error> {
+        self.fields(caller)?.iter().try_for_each(|(key, field)| (key.set)(policy, field))
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -102,6 +117,9 @@ impl File {
     }
 
     pub(super) fn origin(&self, span: &Range<usize>) -> Origin {
+        if let Some(name) = self.profile {
+            return Origin::BuiltIn(format!("profile {name}").into());
+        }
         let line = self.line_ends.partition_point(|end| *end < span.start) + 1;
         Origin::Manifest { file: self.path.clone(), line: u32::try_from(line).unwrap_or(u32::MAX) }
     }
@@ -112,7 +130,7 @@ impl File {
 }
 
 /// The text, as if it had been saved without a byte order mark and with Unix line ends.
-fn decode(source: &Source) -> Result<String, Error> {
+pub(super) fn decode(source: &Source) -> Result<String, Error> {
     let (path, bytes) = (source.path.display(), source.bytes.as_slice());
     if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, 0, ..] | [_, 0, _, 0, ..] = bytes {
         return Err(Error::new(format!("{path} is saved as UTF-16 or UTF-32")).hint("save it as UTF-8"));

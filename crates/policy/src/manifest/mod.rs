@@ -4,6 +4,8 @@ mod field;
 mod file;
 mod flags;
 mod keys;
+mod named;
+mod profiles;
 mod unknown;
 mod values;
 
@@ -13,6 +15,8 @@ use std::path::{Path, PathBuf};
 
 pub use flags::Flag;
 pub use keys::{KEYS, Key, Kind};
+pub use named::{AgentName, Draft};
+pub use profiles::{PROFILES, Profile};
 pub(crate) use values::{device, expand_path, normal, without_tilde};
 
 use crate::{Caller, Error, Grant, Nested, OnDenial, Origin, Policy, Source};
@@ -96,12 +100,10 @@ impl Loader<'_> {
         self.files.sort_by_key(|(distance, _)| Reverse(*distance));
         let mut policy = Policy::default();
         for (_, file) in &self.files {
-            for (key, field) in file.fields(self.caller)? {
-                (key.set)(&mut policy, &field)?;
-            }
+            file.apply_to(&mut policy, self.caller)?;
         }
         for (_, file) in self.files.into_iter().rev() {
-            if !policy.sources.contains(&file.source) {
+            if file.profile.is_none() && !policy.sources.contains(&file.source) {
                 policy.sources.push(file.source);
             }
         }
@@ -115,6 +117,10 @@ impl Loader<'_> {
         if let Some((_, extends)) = extends {
             chain.push(fs::canonicalize(&file.source.path).unwrap_or_else(|_| file.source.path.clone()));
             for entry in extends.list()? {
+                if let Some(profile) = entry.read(|text| profile_in(text, file.folder()))? {
+                    self.files.push((chain.len(), File::of_profile(profile)?));
+                    continue;
+                }
                 let source = entry.read(|text| self.source(text, file.folder(), chain))?;
                 self.gather(File::new(source, self.chosen == Chosen::ByFolder)?, chain)?;
             }
@@ -125,10 +131,6 @@ impl Loader<'_> {
     }
 
     fn source(&self, text: &str, folder: &Path, chain: &[PathBuf]) -> Result<Source, Error> {
-        if !text.is_empty() && !text.contains(['/', '.', '\\', '$']) {
-            return Err(Error::new(format!("`{text}` is a profile's name, and profiles are not built yet"))
-                .hint(format!("to extend a file, give its path: \"./{text}.toml\"")));
-        }
         let path = values::path(text, folder, self.caller)?;
         if fs::canonicalize(&path).is_ok_and(|real| chain.contains(&real)) {
             return Err(Error::new(format!("`extends` goes round in a cycle, back to {text}"))
@@ -142,4 +144,18 @@ impl Loader<'_> {
         }
         Ok(Source { bytes: file::read(&path)?, path })
     }
+}
+
+/// An entry of `extends` that is a bare word names a profile, whatever files lie beside the manifest.
+fn profile_in(text: &str, folder: &Path) -> Result<Option<&'static Profile>, Error> {
+    if text.is_empty() || text.contains(['/', '.', '\\', '$']) {
+        return Ok(None);
+    }
+    Profile::find(text).map(Some).map_err(|error| {
+        match [format!("./{text}.toml"), format!("./{text}")].iter().find(|file| folder.join(file).is_file())
+        {
+            Some(file) => error.hint(format!("to extend a file, give its path: \"{file}\"")),
+            None => error,
+        }
+    })
 }
