@@ -167,6 +167,21 @@ fn the_exec_list_and_the_command_are_compared() {
 }
 
 #[test]
+fn a_limit_is_blamed_on_the_line_or_the_flag_that_set_it() {
+    let world = World::new();
+    let ceiling = world.write("../ceiling.toml", "limits.max_wall_sec = 10");
+    let check = |flags: &[&str]| {
+        audit(&world, "[limits]\nmax_wall_sec = 20", &[&["--within", &ceiling], flags].concat())
+            .output()
+            .code(1)
+    };
+    check(&[]).stdout_has("box.toml:2)\n      it is 20, and the ceiling's is 10");
+    check(&["--timeout", "30", "--memory-mb", "4096"])
+        .stdout_has("limits.max_wall_sec  (--timeout)")
+        .stdout_has("limits.max_memory_mb  (--memory-mb)");
+}
+
+#[test]
 fn could_takes_each_printed_subject_and_agrees() {
     let world = World::new();
     world.mkdir("../outside/it's here");

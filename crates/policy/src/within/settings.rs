@@ -1,9 +1,9 @@
 //! Compares the settings that have no subject.
 
-use toml_edit::Document;
+use toml_edit::{Document, Value};
 
 use super::{Concern, Escape};
-use crate::{Agent, Capabilities, Home, Limits, Loopback, Network, OnDenial, Origin, Policy};
+use crate::{Agent, Capabilities, Flag, Home, Limits, Loopback, Network, OnDenial, Origin, Policy};
 
 pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
     // No `..` here: a new key must not compile until somebody has said how it compares.
@@ -45,8 +45,11 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
     looser("policy.on_denial", severity(*on_denial) < severity(bound), word(on_denial), word(&bound));
     looser("policy.observe", !policy.sees(ceiling.observe), word(observe), word(&ceiling.observe));
     for ((key, has), (_, may)) in each(limits).into_iter().zip(each(&ceiling.limits)) {
-        let number = |limit: Option<u64>| limit.map_or("unset".to_owned(), |number| number.to_string());
-        looser(key, has.unwrap_or(u64::MAX) > may.unwrap_or(u64::MAX), number(has), number(may));
+        if has.unwrap_or(u64::MAX) > may.unwrap_or(u64::MAX) {
+            let [has, may] =
+                [has, may].map(|limit| limit.map_or("unset".into(), |number| number.to_string()));
+            add(key, limit_origin(policy, key), format!("it is {has}, and the ceiling's is {may}"));
+        }
     }
 
     for name in pass_env.iter().filter(|name| !ceiling.agent.pass_env.contains(name)) {
@@ -61,6 +64,20 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         }
     }
     escapes
+}
+
+/// A limit that is not what the files say was set by its flag.
+fn limit_origin(policy: &Policy, key: &str) -> Option<Origin> {
+    let value = |limits| each(limits).into_iter().find(|(its, _)| *its == key).and_then(|(_, value)| value);
+    let (written, origin) = policy.written(key, None).unzip();
+    let default = Limits::default();
+    let in_files = written.and_then(|written| written.as_integer()?.try_into().ok()).or(value(&default));
+    match key {
+        _ if in_files == value(&policy.limits) => origin,
+        "limits.max_wall_sec" => Some(Origin::Flag(Flag::Timeout.name())),
+        "limits.max_memory_mb" => Some(Origin::Flag(Flag::MemoryMb.name())),
+        _ => origin,
+    }
 }
 
 fn severity(on_denial: OnDenial) -> u8 {
@@ -97,18 +114,21 @@ fn each(limits: &Limits) -> [(&'static str, Option<u64>); 8] {
 impl Policy {
     /// The line that sets `table.key`, or that holds `entry` in its list, in the nearest file that has one.
     pub(crate) fn origin_of(&self, key: &str, entry: Option<&str>) -> Option<Origin> {
+        self.written(key, entry).map(|(_, origin)| origin)
+    }
+
+    fn written(&self, key: &str, entry: Option<&str>) -> Option<(Value, Origin)> {
         let (table, key) = key.split_once('.')?;
         self.sources.iter().find_map(|source| {
             let text = str::from_utf8(&source.bytes).ok()?.trim_start_matches('\u{feff}');
             let document = Document::parse(text).ok()?;
-            let item = document.get(table)?.get(key)?;
-            let is_entry = |value: &&toml_edit::Value| value.as_str().map(str::trim) == entry;
-            let span = match entry {
-                Some(_) => item.as_array()?.iter().find(is_entry)?.span(),
-                None => item.span(),
-            };
-            let line = text.get(..span?.start)?.matches('\n').count() + 1;
-            Some(Origin::Manifest { file: source.path.as_path().into(), line: line.try_into().ok()? })
+            let mut value = document.get(table)?.get(key)?.as_value()?;
+            if entry.is_some() {
+                value = value.as_array()?.iter().find(|value| value.as_str().map(str::trim) == entry)?;
+            }
+            let line = text.get(..value.span()?.start)?.matches('\n').count() + 1;
+            let origin = Origin::Manifest { file: source.path.as_path().into(), line: line.try_into().ok()? };
+            Some((value.clone(), origin))
         })
     }
 }
