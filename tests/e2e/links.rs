@@ -128,3 +128,13 @@ fn g9_renaming_its_folder_does_not_make_a_read_grant_writable() {
     }
     assert_eq!(world.read("app/docs/page"), "kept\n");
 }
+
+#[test]
+fn a_run_stops_when_a_hidden_file_is_replaced_from_outside() {
+    let world = World::new();
+    world.write(".env", "old\n");
+    let mut run = world.sh(&["--hide", ".env"], "echo ready; exec sleep 300").spawn();
+    run.expect("ready");
+    world.host_sh("echo new > saved && mv saved .env").ok();
+    run.finish().code(125).stderr_has(".env was replaced from outside");
+}

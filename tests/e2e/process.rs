@@ -98,6 +98,15 @@ fn npm_does_not_fail_a_run_by_looking_for_updates() {
 }
 
 #[test]
+fn the_boxs_own_server_answers_by_its_host_name_and_any_loopback_address() {
+    let script = format!(
+        "echo page > file; {PYTHON} -m http.server 8000 2> /dev/null > /dev/null &
+         for host in $(hostname) 127.0.0.2; do curl -fs --retry 20 --retry-connrefused http://$host:8000/file; done"
+    );
+    World::new().sh(&[], &script).ok().stdout_is("page\npage\n");
+}
+
+#[test]
 fn closed_standard_streams_do_not_stop_the_run() {
     let world = World::new();
     world.host_sh("$STOCKADE run -- touch ran <&- >&- 2>&-").ok();

@@ -6,12 +6,14 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
+use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use rustix::fs::{CWD, OFlags};
+use rustix::fs::{Access, AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 
 use crate::filter::{Follow, Operand};
@@ -26,7 +28,7 @@ pub struct Call {
     pub pid: u32,
     pub thread: u32,
     /// What the process is running.
-    pub program: Option<PathBuf>,
+    pub program: Option<Arc<Path>>,
     pub request: Request,
 }
 
@@ -76,6 +78,8 @@ pub(crate) struct Thread {
     pub(crate) host_pid: i32,
     pub(crate) pid: u32,
     pub(crate) id: u32,
+    /// What it was last seen to run.
+    pub(crate) program: Option<Arc<Path>>,
 }
 
 impl Thread {
@@ -90,6 +94,7 @@ impl Thread {
             ids.and_then(|ids| ids.split_whitespace().nth(depth)?.parse().ok()).ok_or(Errno::SRCH.into())
         };
         Ok(Self {
+            program: None,
             host_id,
             host_pid: id("NStgid:", 0)? as i32,
             pid: id("NStgid:", 1)?,
@@ -98,9 +103,15 @@ impl Thread {
         })
     }
 
+    /// Fails once the thread has ended, when its number may be another's. Far cheaper than reading a link.
+    pub(crate) fn is_alive(&self) -> bool {
+        rustix::fs::accessat(&self.folder, "exe", Access::EXISTS, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
     pub(crate) fn link(&self, name: &str) -> io::Result<PathBuf> {
-        let target = rustix::fs::readlinkat(&self.folder, name, Vec::with_capacity(256))?;
-        Ok(OsString::from_vec(target.into_bytes()).into())
+        let mut buffer = [MaybeUninit::uninit(); PATH_MAX];
+        let (target, _) = rustix::fs::readlinkat_raw(&self.folder, name, &mut buffer)?;
+        Ok(OsStr::from_bytes(target).into())
     }
 
     pub(crate) fn string(&self, address: u64) -> io::Result<Vec<u8>> {
@@ -164,9 +175,10 @@ impl Thread {
         if path.is_absolute() {
             return Ok(path);
         }
-        let base =
+        let mut base =
             if folder == libc::AT_FDCWD { self.link("cwd") } else { self.link(&format!("fd/{folder}")) }?;
-        base.is_absolute().then(|| base.join(path)).ok_or(Errno::NOTDIR.into())
+        base.push(path);
+        base.is_absolute().then_some(base).ok_or(Errno::NOTDIR.into())
     }
 
     /// Where a `connect` leads. `None` for what cannot leave the box, such as an abstract socket.

@@ -41,7 +41,7 @@ struct Init {
 fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
     // All that needs no plan is done while the supervisor makes one.
     process::setsid().step("leave the caller's session")?;
-    sys::unshare_network().needs(Layer::Namespaces, "make a network namespace")?;
+    sys::unshare_the_rest().needs(Layer::Namespaces, "make the box's namespaces")?;
     let (dns, door) = network::listen(gateway).needs(Layer::Namespaces, "set up the box's network")?;
     rustix::system::sethostname(b"stockade").needs(Layer::Namespaces, "name the box")?;
     sys::forget_caller(NAME).step("forget the caller's environment")?;

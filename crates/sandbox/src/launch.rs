@@ -27,13 +27,8 @@ use crate::streams::Streams;
 use crate::usage::Meter;
 use crate::{confine, init, sys};
 
-/// The network namespace is missing here because init makes it, while the supervisor gets on.
-const NAMESPACES: c_int = libc::CLONE_NEWUSER
-    | libc::CLONE_NEWNS
-    | libc::CLONE_NEWPID
-    | libc::CLONE_NEWIPC
-    | libc::CLONE_NEWUTS
-    | libc::CLONE_NEWCGROUP;
+/// Init makes the other namespaces itself, while the supervisor gets on.
+const NAMESPACES: c_int = libc::CLONE_NEWUSER | libc::CLONE_NEWPID;
 
 /// An empty box, waiting for its plan. Dropping it ends the box and every process in it.
 pub struct Sandbox {

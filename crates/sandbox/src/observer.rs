@@ -1,10 +1,12 @@
 //! Hears the box's watched system calls one at a time, and ends each as the supervisor says.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::Path;
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::MemfdFlags;
@@ -116,7 +118,7 @@ impl Observer {
         syscall: &'static str,
         action: Action,
     ) -> io::Result<std::result::Result<Call, Answer>> {
-        let program = self.meet(heard.pid)?;
+        let program = self.meet(heard.pid, matches!(action, Action::Watch(Shape::Exec(_))))?;
         let (thread, args) = (self.threads.get(&heard.pid).ok_or(Errno::SRCH)?, &heard.data.args);
         let request = match action {
             Action::Refuse { errno, name } => Request::Refused { name: name.unwrap_or(syscall), errno },
@@ -145,16 +147,22 @@ impl Observer {
     }
 
     /// Makes sure that the thread is known, and returns what it is running.
-    fn meet(&mut self, host_id: u32) -> io::Result<Option<PathBuf>> {
-        if let Some(program) = self.threads.get(&host_id).and_then(|known| known.link("exe").ok()) {
-            return Ok(Some(program));
-        }
-        let thread = Thread::open(host_id)?;
-        let program = thread.link("exe").ok();
+    fn meet(&mut self, host_id: u32, execs: bool) -> io::Result<Option<Arc<Path>>> {
         if self.threads.len() >= MAX_KNOWN_THREADS {
             self.threads.clear();
         }
-        self.threads.insert(host_id, thread);
+        let thread = match self.threads.entry(host_id) {
+            Entry::Occupied(known) if known.get().is_alive() => known.into_mut(),
+            entry => entry.insert_entry(Thread::open(host_id)?).into_mut(),
+        };
+        let program = thread.program.take().or_else(|| thread.link("exe").ok().map(Arc::from));
+        // The answer holds until the process execs, and so can be kept only where we hear of that.
+        if execs {
+            let pid = thread.pid;
+            self.threads.values_mut().filter(|other| other.pid == pid).for_each(|other| other.program = None);
+        } else if self.filter.hears_all_execs() {
+            thread.program.clone_from(&program);
+        }
         Ok(program)
     }
 

@@ -92,9 +92,12 @@ pub(crate) fn execve(program: &CStr, args: &[CString], env: &[CString]) -> io::E
     io::Error::last_os_error()
 }
 
-pub(crate) fn unshare_network() -> io::Result<()> {
+/// Enters new mount, network, IPC, UTS and cgroup namespaces.
+pub(crate) fn unshare_the_rest() -> io::Result<()> {
+    use UnshareFlags as Flags;
+    let namespaces = Flags::NEWNS | Flags::NEWNET | Flags::NEWIPC | Flags::NEWUTS | Flags::NEWCGROUP;
     // SAFETY: only unsharing the descriptor table is unsafe.
-    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?)
+    Ok(unsafe { rustix::thread::unshare_unsafe(namespaces) }?)
 }
 
 /// Copies from another process. Stops short at the first page that is not mapped.

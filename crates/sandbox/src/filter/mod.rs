@@ -69,6 +69,10 @@ impl Filter {
         Self { rules, arch: Arch::NATIVE, hear_refusals: plan.watching > Watching::Needed }
     }
 
+    pub(crate) fn hears_all_execs(&self) -> bool {
+        self.hear_refusals
+    }
+
     /// The call's name and what is done with it. `None` if it is simply allowed.
     pub(crate) fn classify(&self, call: &libc::seccomp_data) -> Option<(&'static str, Action)> {
         let number = call.nr as u32;
