@@ -2,7 +2,10 @@
 
 use serde_json::json;
 use stockade_host::Purpose;
-use stockade_policy::{Caller, Decision, Found, Origin, Place, Policy, Rules, Subject, Verdict, printable};
+use stockade_policy::{
+    Attempt, Caller, Decision, Effect, Found, Origin, Place, Policy, Rules, Subject, Verdict, printable,
+    shell_word,
+};
 
 use crate::error::{Error, Result};
 use crate::manifest::ManifestArgs;
@@ -48,6 +51,12 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         answer.fix = Some(fix);
     }
 
+    let renaming = Attempt { effect: Effect::Name, program: None };
+    let is_write = matches!(subject, Subject::Write(_));
+    let pinned = is_write
+        && verdict == Verdict::Allow
+        && rules.decide_attempt(&subject, found, renaming).verdict == Verdict::Deny;
+
     let allowed = answer.verdict == Verdict::Allow;
     if args.json {
         let (file, line) = match &answer.origin {
@@ -57,10 +66,11 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         output::json(&json!({
             "subject": subject.to_string(), "kind": subject.kind(), "target": subject.target(),
             "allowed": allowed, "verdict": verdict, "reason": answer.reason, "fix": answer.fix, "quiet": answer.quiet,
+            "pinned": pinned,
             "origin": answer.origin.as_ref().map(Origin::to_string), "file": file, "line": line,
         }))?;
     } else {
-        output::print(&describe(&subject, &answer, verdict, &rules.policy))?;
+        output::print(&describe(&subject, &answer, verdict, pinned, &rules.policy))?;
     }
     Ok(if allowed { 0 } else { 1 })
 }
@@ -88,7 +98,7 @@ fn once_it_exists(rules: &Rules, subject: &Subject, absent: Decision) -> Decisio
     rules.decide(subject, if made_by_box { Found::InBox } else { Found::HostOnly })
 }
 
-fn describe(subject: &Subject, answer: &Decision, verdict: Verdict, policy: &Policy) -> String {
+fn describe(subject: &Subject, answer: &Decision, verdict: Verdict, pinned: bool, policy: &Policy) -> String {
     let word = if answer.verdict == Verdict::Allow { "yes" } else { "no" };
     let mut lines = vec![format!("{word}: {subject}"), format!("  why:  {}", answer.reason)];
     let is_news =
@@ -101,6 +111,18 @@ fn describe(subject: &Subject, answer: &Decision, verdict: Verdict, policy: &Pol
     if verdict == Verdict::Absent && answer.verdict != Verdict::Absent {
         let what = if matches!(subject, Subject::Write(_)) { "its folder" } else { "it" };
         lines.push(format!("  note: {what} does not exist now"));
+    }
+    if let (Subject::Write(path), Some(fix)) = (subject, &answer.fix)
+        && path.symlink_metadata().is_err()
+        && fix.ends_with(&*shell_word(&path.to_string_lossy()))
+    {
+        lines.push(
+            "  note: a missing grant is made as a folder; if this is to be a file, create it first"
+                .to_owned(),
+        );
+    }
+    if pinned {
+        lines.push("  note: it cannot be moved, replaced or removed".to_owned());
     }
     if answer.quiet {
         lines.push("  note: this denial is expected, and would not fail a run".to_owned());

@@ -2,12 +2,13 @@
 
 use std::fs::Metadata;
 use std::io;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
 use rustix::io::Errno;
-use stockade_policy::Found;
-use stockade_sandbox::{BoxFiles, Call};
+use stockade_policy::{Effect, Found, Subject, Walked};
+use stockade_sandbox::{BoxFiles, Call, Use};
 
 pub struct Lookup {
     /// Free of links and `..`.
@@ -16,19 +17,71 @@ pub struct Lookup {
     pub file: io::Result<Metadata>,
     /// Whether `path` is an open descriptor that has no path in the box: a pipe, a memfd, a removed file.
     pub nameless: bool,
+    /// Whether `path` is a folder that the box lacks, and that the lookup had to pass to reach a `..`.
+    stuck: bool,
+}
+
+/// What a call asks of the rules.
+pub struct Access {
+    pub writes: bool,
+    pub found: Found,
+    pub effect: Effect,
 }
 
 impl Lookup {
     pub fn found(&self) -> Found {
-        found(&self.path, &self.file)
+        match self.file {
+            Ok(_) => Found::InBox,
+            Err(_) if is_on_host(&self.path) => Found::HostOnly,
+            Err(_) => Found::Nowhere,
+        }
     }
-}
 
-pub fn found(path: &Path, in_box: &io::Result<Metadata>) -> Found {
-    match in_box {
-        Ok(_) => Found::InBox,
-        Err(_) if is_on_host(path) => Found::HostOnly,
-        Err(_) => Found::Nowhere,
+    /// No file grant takes a socket, so a look at one that the box lacks is a matter for `sockets`.
+    pub fn subject(self, access: &Access) -> Subject {
+        let is_socket = |file: Metadata| file.file_type().is_socket();
+        match (access.writes, access.found) {
+            (true, _) => Subject::Write(self.path),
+            (_, Found::HostOnly) if self.path.symlink_metadata().is_ok_and(is_socket) => {
+                Subject::Socket(self.path)
+            }
+            _ => Subject::Read(self.path),
+        }
+    }
+
+    pub fn access(&self, files: &BoxFiles, used: Use, syscall: &str) -> Access {
+        let is = |start| syscall.starts_with(start);
+        let found = self.found();
+        let read = |effect| Access { writes: false, found, effect };
+        let effect = match (used, found) {
+            _ if self.stuck => return read(Effect::Look),
+            (Use::Read, _) | (Use::Make, Found::InBox) => {
+                return read(if is("open") { Effect::Use } else { Effect::Look });
+            }
+            _ if is("rename") || is("unlink") => Effect::Name,
+            _ if is("rmdir") => Effect::Prune,
+            (Use::Change, _) if is("link") => Effect::Link,
+            (Use::Create, Found::Nowhere) => Effect::NewFile,
+            (Use::Make, Found::Nowhere) if is("mkdir") => Effect::NewFolder,
+            (Use::Make, Found::Nowhere) => Effect::Name,
+            _ => Effect::Use,
+        };
+        // To open a device or a setting that only the host has is not to make one.
+        let is_kernels = ["/proc", "/dev"].iter().any(|top| self.path.starts_with(top))
+            && !self.path.starts_with("/dev/shm");
+        let makes =
+            used != Use::Change && (found == Found::Nowhere || found == Found::HostOnly && !is_kernels);
+        Access { writes: true, found: if makes { self.found_folder(files) } else { found }, effect }
+    }
+
+    fn found_folder(&self, files: &BoxFiles) -> Found {
+        let folder = self.path.parent().unwrap_or(&self.path);
+        match files.metadata(folder) {
+            Ok(file) if file.is_dir() => Found::InBox,
+            // With a slash at its end, a path finds only a folder.
+            Err(_) if is_on_host(&folder.join("")) => Found::HostOnly,
+            _ => Found::Nowhere,
+        }
     }
 }
 
@@ -56,11 +109,13 @@ pub fn lookup(files: &BoxFiles, call: &Call, path: &Path, follow: bool) -> io::R
         match files.metadata(path) {
             Ok(file) if follow && file.is_symlink() => {}
             Err(error) if Errno::from_io_error(&error) == Some(Errno::LOOP) => {}
-            file => return Ok(Lookup { path: path.components().collect(), file, nameless: false }),
+            file => {
+                return Ok(Lookup { path: path.components().collect(), file, nameless: false, stuck: false });
+            }
         }
     }
     let mut nameless = false;
-    let path = stockade_policy::resolve(path, follow, |step| {
+    let read_link = |step: &Path| {
         // These two answer for whoever reads them.
         if step == Path::new("/proc/self") {
             return Ok(Some(call.pid.to_string().into()));
@@ -76,6 +131,11 @@ pub fn lookup(files: &BoxFiles, call: &Call, path: &Path, follow: bool) -> io::R
             return Ok(None);
         }
         Ok(target)
-    })?;
-    Ok(Lookup { file: files.metadata(&path), path, nameless })
+    };
+    let is_folder = |step: &Path| files.metadata(step).is_ok_and(|file| file.is_dir());
+    let Walked { path, stuck } = stockade_policy::walk(path, follow, read_link, is_folder)?;
+    match files.metadata(&path) {
+        Ok(_) if stuck => Err(Errno::NOTDIR.into()),
+        file => Ok(Lookup { file, path, nameless, stuck }),
+    }
 }

@@ -12,12 +12,12 @@ use std::time::SystemTime;
 
 use rustix::io::Errno;
 use stockade_gate::{Actor, Gate};
-use stockade_policy::{Decision, Found, Host, Observe, Place, Rules, Subject, Verdict};
+use stockade_policy::{Attempt, Decision, Found, Host, Observe, Place, Subject, Verdict};
 use stockade_record::path_text;
-use stockade_sandbox::{Answer, BoxFiles, Call, FileUse, Observer, ProgramSocket, Request, Use};
+use stockade_sandbox::{Answer, BoxFiles, Call, FileUse, Observer, ProgramSocket, Request};
 use stockade_services::{GATEWAY, Route, Services};
 
-use super::lookup::{self, Lookup, lookup};
+use super::lookup::{Access, Lookup, lookup};
 use super::sockets::{self, Owner};
 
 /// How many scripts deep the kernel follows `#!` lines, and how much of each it reads.
@@ -98,7 +98,8 @@ impl Watcher {
 
     /// Whether the rules allow a step that is none of the services', and so is recorded only if observed.
     fn allows(&self, actor: &Actor, subject: &Subject, found: Found) -> bool {
-        self.settle(actor, subject, self.gate.rules().decide(subject, found))
+        let attempt = Attempt { program: actor.program.as_deref().map(Path::new), ..Attempt::default() };
+        self.settle(actor, subject, self.gate.rules().decide_attempt(subject, found, attempt))
     }
 
     fn settle(&self, actor: &Actor, subject: &Subject, decision: Decision) -> bool {
@@ -120,30 +121,15 @@ impl Watcher {
         else {
             return true;
         };
-        let (writes, found) = match (file.used, target.file.is_ok()) {
-            (Use::Read, _) | (Use::Make, true) => (false, target.found()),
-            (Use::Change, _) | (Use::Create, true) => (true, target.found()),
-            (Use::Create | Use::Make, false) => {
-                let folder = target.path.parent().unwrap_or(&target.path);
-                (true, lookup::found(folder, &self.files.metadata(folder)))
-            }
-        };
+        let access @ Access { writes, found, effect } = target.access(&self.files, file.used, call.syscall);
         if writes {
             self.note_written(&target.path);
         } else if self.level != Observe::All {
             return true;
         }
-        let Rules { view, .. } = self.gate.rules();
-        let moves = ["rename", "unlink", "rmdir"].iter().any(|start| call.syscall.starts_with(start));
-        let is_fixed = moves && (view.pins.contains(&target.path) || view.entries.contains_key(&target.path));
-        let subject = if writes { Subject::Write(target.path) } else { Subject::Read(target.path) };
-        let mut decision = self.gate.rules().decide(&subject, found);
-        if is_fixed && decision.verdict == Verdict::Allow {
-            // Tools remove empty parents until one will not go.
-            let reason = "it is a grant, or holds something protected, so it cannot be moved or removed";
-            decision =
-                self.denial(&subject, reason, Some("do that from outside the box"), call.syscall == "rmdir");
-        }
+        let subject = target.subject(&access);
+        let attempt = Attempt { effect, program: call.program.as_deref() };
+        let decision = self.gate.rules().decide_attempt(&subject, found, attempt);
         let opens = call.syscall.starts_with("open") || call.syscall == "creat";
         let level = if writes && opens { Observe::Light } else { Observe::All };
         self.gate.settle(actor, &subject, decision, level).seq != 0

@@ -1,19 +1,28 @@
 //! Finds what a path would lead to in a fresh box, without starting one.
 
-use std::fs;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use stockade_policy::{Caller, Found, Place, Rules, Subject, View};
+use stockade_policy::{Caller, Found, Place, Rules, Subject, View, Walked, walk};
 
 use crate::command::{EXECUTABLE, candidates, is_bare};
 use crate::devices::STANDARD;
 use crate::disk::Disk;
 use crate::env;
-use crate::layout::is_hosts;
+use crate::layout::{is_hosts, is_kernels};
 
 /// The subject with its path as the box would resolve it, and where the thing that it needs exists.
 pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Found) {
     let view = &rules.view;
+    // The kernel stops at `a/..` if the box lacks `a`. The way up from the caller's folder is only their spelling.
+    if let Some(path) = subject.path().filter(|path| !is_bare(path))
+        && let Ok(Walked { path, stuck: true }) = walk(&caller.cwd.join(path), true, links(view), |folder| {
+            caller.cwd.starts_with(folder) || found(view, folder) != Found::HostOnly
+        })
+    {
+        return (Subject::Read(path), Found::HostOnly);
+    }
     let existing = |path: &Path| {
         let path = resolve(view, &caller.cwd.join(path));
         let found = found(view, &path);
@@ -22,7 +31,16 @@ pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Fou
     match subject {
         Subject::Read(path) => {
             let (path, found) = existing(&path);
-            (Subject::Read(path), found)
+            // No file grant takes a socket.
+            let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
+            (
+                if is_socket && found == Found::HostOnly {
+                    Subject::Socket(path)
+                } else {
+                    Subject::Read(path)
+                },
+                found,
+            )
         }
         Subject::Socket(path) => {
             let (path, found) = existing(&path);
@@ -30,8 +48,11 @@ pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Fou
         }
         Subject::Write(path) => {
             let (path, file) = existing(&path);
-            let folder = path.parent().map_or(file, |folder| found(view, folder));
-            (Subject::Write(path), if file == Found::InBox { file } else { folder })
+            let needed = match path.parent() {
+                Some(folder) if file != Found::InBox && !is_kernels(&path) => found_folder(view, folder),
+                _ => file,
+            };
+            (Subject::Write(path), needed)
         }
         Subject::Exec(name) if is_bare(&name) => {
             let base = env::base(caller, &view.home, "");
@@ -63,11 +84,24 @@ pub(crate) fn backing(view: &View, path: &Path) -> Option<PathBuf> {
 
 /// A loop of links leads nowhere, so the path stays as it is.
 pub(crate) fn resolve(view: &View, path: &Path) -> PathBuf {
-    let read_link = |step: &Path| match view.entries.get(step).map(|entry| &entry.place) {
+    stockade_policy::resolve(path, true, links(view)).unwrap_or_else(|_| path.to_owned())
+}
+
+fn links(view: &View) -> impl Fn(&Path) -> io::Result<Option<PathBuf>> {
+    |step| match view.entries.get(step).map(|entry| &entry.place) {
         Some(Place::Link(target)) => Ok(Some(target.clone())),
         _ => Ok(backing(view, step).and_then(|file| fs::read_link(file).ok())),
-    };
-    stockade_policy::resolve(path, true, read_link).unwrap_or_else(|_| path.to_owned())
+    }
+}
+
+/// Nothing can be made below a file.
+fn found_folder(view: &View, path: &Path) -> Found {
+    let file = backing(view, path).unwrap_or_else(|| path.to_owned());
+    match found(view, path) {
+        Found::InBox if view.leads_to_entry(path) || !file.exists() => Found::InBox,
+        found if file.is_dir() => found,
+        _ => Found::Nowhere,
+    }
 }
 
 fn found(view: &View, path: &Path) -> Found {
@@ -81,7 +115,7 @@ fn found(view: &View, path: &Path) -> Found {
     };
     match in_box {
         true => Found::InBox,
-        false if path.exists() => Found::HostOnly,
+        false if path.symlink_metadata().is_ok() => Found::HostOnly,
         false => Found::Nowhere,
     }
 }

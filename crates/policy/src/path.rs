@@ -60,8 +60,25 @@ pub fn holds_credentials(folder: &Path, home: &Path) -> bool {
 pub fn resolve(
     path: &Path,
     follow_last: bool,
-    mut read_link: impl FnMut(&Path) -> io::Result<Option<PathBuf>>,
+    read_link: impl FnMut(&Path) -> io::Result<Option<PathBuf>>,
 ) -> io::Result<PathBuf> {
+    Ok(walk(path, follow_last, read_link, |_| true)?.path)
+}
+
+/// Where a lookup ended.
+pub struct Walked {
+    pub path: PathBuf,
+    /// It ended early, at a `..` after something that cannot be entered.
+    pub stuck: bool,
+}
+
+/// As [`resolve`], but `a/..` needs `a` to be a folder that `can_enter` accepts.
+pub fn walk(
+    path: &Path,
+    follow_last: bool,
+    mut read_link: impl FnMut(&Path) -> io::Result<Option<PathBuf>>,
+    can_enter: impl Fn(&Path) -> bool,
+) -> io::Result<Walked> {
     let bytes = path.as_os_str().as_bytes();
     let follow_last = follow_last || bytes.ends_with(b"/") || bytes.ends_with(b"/.");
     let mut resolved = PathBuf::from("/");
@@ -69,6 +86,9 @@ pub fn resolve(
     let mut links = 0;
     while let Some(name) = pending.pop() {
         if name == ".." {
+            if !can_enter(&resolved) {
+                return Ok(Walked { path: resolved, stuck: true });
+            }
             resolved.pop();
             continue;
         }
@@ -87,7 +107,7 @@ pub fn resolve(
         }
         pending.extend(names_backwards(&target));
     }
-    Ok(resolved)
+    Ok(Walked { path: resolved, stuck: false })
 }
 
 fn names_backwards(path: &Path) -> impl Iterator<Item = OsString> {

@@ -12,7 +12,7 @@ use stockade_policy::{View, shell_word};
 
 use super::folder::{Content, Folder};
 use super::protect::{Expected, examine};
-use super::rules::{State, WATCHED};
+use super::rules::{CONFIGS, State, WATCHED};
 use super::sweep::{Links, sweep, top_links};
 use super::tree::{Role, Visitor, Walk, is_git_folder};
 use super::undo::Undo;
@@ -207,7 +207,7 @@ impl Checker {
         Ok(())
     }
 
-    fn file(&mut self, git: &Folder, name: &str, state: &mut State) {
+    fn file(&mut self, git: &Folder, name: &str, state: &mut State, is_known: bool) {
         let content = git.read(name, config::MAX_BYTES);
         let Some(file) = state.file(name) else { return };
         match &content {
@@ -239,12 +239,16 @@ impl Checker {
             Err(_) => "it cannot be read".into(),
         };
         let good = state.file(name).and_then(|file| file.good.as_ref());
+        let word = shell_word(&path.to_string_lossy()).into_owned();
         let (result, fix) = match good {
             Some(good) => {
-                let fix = format!("{OUTSIDE}, or pass --write {}", shell_word(&path.to_string_lossy()));
-                (self.undo.put_back(git, name.as_ref(), good), fix)
+                (self.undo.put_back(git, name.as_ref(), good), format!("{OUTSIDE}, or pass --write {word}"))
             }
             // Naming a path that is missing would make a folder of it.
+            None if CONFIGS.contains(&name) && is_known => {
+                let fix = format!("{OUTSIDE}, or run `touch {word}`; then pass --write {word}");
+                (self.undo.remove(git, name.as_ref()), fix)
+            }
             None => (self.undo.remove(git, name.as_ref()), OUTSIDE.into()),
         };
         self.report(path.clone(), &why, fix, result);
@@ -308,7 +312,7 @@ impl Visitor for Checker {
         let new = || self.new.remove(&git.path).or_else(|| self.earlier.remove(&git.path));
         let mut state = known.or_else(new).unwrap_or_else(|| State::new(role));
         for name in WATCHED {
-            self.file(git, name, &mut state);
+            self.file(git, name, &mut state, is_known);
         }
         self.hooks(git).unwrap_or_else(|error| self.fault(&git.path.join("hooks"), error));
         if is_known { &mut self.known } else { &mut self.new }.insert(git.path.clone(), state);

@@ -10,6 +10,13 @@ const STANDARD: &[&str] = &[
     "shm",
 ];
 
+/// Globs for the usual names of disks and terminals, which `devices` refuses.
+#[rustfmt::skip]
+const REFUSED: &[&str] = &[
+    "sd*", "vd*", "xvd*", "nvme*n*", "mmcblk*", "sr?", "md*", "dm-*", "loop?", "loop??", "zram*", "disk", "block",
+    "tty?", "tty??", "ttyS*", "hvc*", "vcs*",
+];
+
 impl Rules {
     pub(super) fn device(&self, name: &str) -> Decision {
         let path = Path::new(name);
@@ -35,7 +42,9 @@ fn is_gpu(name: &Path) -> bool {
 
 pub(super) fn undeclared(name: &Path) -> Decision {
     let entry = if is_gpu(name) { Path::new("gpu") } else { name };
-    if crate::manifest::device(&entry.to_string_lossy()).is_err() {
+    let first = name.iter().next().unwrap_or_default().to_string_lossy();
+    let is_refused = REFUSED.iter().any(|glob| crate::glob::name_matches(glob, &first));
+    if is_refused || crate::manifest::device(&entry.to_string_lossy()).is_err() {
         return Decision::deny("this device is never handed in");
     }
     Decision::deny("not declared in devices").fix(format!("add {} to devices", fix::in_manifest(entry)))

@@ -2,16 +2,10 @@
 
 use std::path::Path;
 
-use super::{Decision, Found, Rules, Verdict, devices, fix, probes, syscalls};
-use crate::path::holds_credentials;
+use super::remedy::{Need, OUTSIDE};
+use super::{Decision, Effect, Found, Rules, Verdict, devices, fix, probes, syscalls};
 use crate::text::shell_path;
 use crate::{Entry, Flag, Nested, Origin, Place, is_credential};
-
-/// Folders that everybody uses. A fix names a file in one of these, never the folder.
-const SHARED: &[&str] =
-    &["/tmp", "/var/tmp", "/dev/shm", "/run", "/var", "/var/log", "/opt", "/srv", "/mnt", "/home"];
-const SYSTEM: &[&str] =
-    &["/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr", "/nix", "/gnu"];
 
 impl Rules {
     pub(super) fn read(&self, path: &Path, found: Found) -> Decision {
@@ -20,7 +14,8 @@ impl Rules {
             (_, Found::Nowhere) => Decision::absent(),
             (Some((at, Place::Hidden, origin)), _) => {
                 // `git status` and `grep -r` list every folder, and find this one empty.
-                hidden(origin).quiet_if(at == path && self.view.masked_folders.contains(at))
+                self.hidden(path, origin, Need::Read)
+                    .quiet_if(at == path && self.view.masked_folders.contains(at))
             }
             (Some((_, Place::Read | Place::Write | Place::Guarded | Place::System, origin)), _) => {
                 Decision::allow("it is readable in the box").by(origin)
@@ -37,18 +32,49 @@ impl Rules {
             _ if self.view.leads_to_entry(path) => {
                 Decision::allow("the box sees only what is granted in this folder")
             }
-            _ => self.out_of_reach(path).unwrap_or_else(|| {
+            _ => self.out_of_reach(path, Need::Read).unwrap_or_else(|| {
                 Decision::deny(self.not_granted(path)).fix(fix::add_path(path, "fs_read", Flag::Read))
             }),
         }
     }
 
-    pub(super) fn write(&self, path: &Path, found: Found) -> Decision {
+    pub(super) fn write(&self, path: &Path, found: Found, effect: Effect) -> Decision {
+        let decision = self.write_by_place(path, found, effect);
+        let is_mount = || self.view.pins.contains(path) || self.view.entries.contains_key(path);
+        match (effect, decision.verdict) {
+            (Effect::Name | Effect::Prune, Verdict::Allow) if is_mount() => {
+                // Tools remove empty parents until one will not go.
+                self.immovable(path).quiet_if(effect == Effect::Prune)
+            }
+            // `git clone` and package managers try a link first, and then copy.
+            (Effect::Link, Verdict::Deny) if self.read(path, found).verdict == Verdict::Allow => {
+                decision.quiet_if(true)
+            }
+            _ => decision,
+        }
+    }
+
+    fn immovable(&self, path: &Path) -> Decision {
+        match self.view.entries.get(path) {
+            // Inside a writable folder it needs no mount of its own.
+            Some(Entry { place: Place::Write, origin }) => {
+                Decision::deny("a grant itself cannot be moved, replaced or removed")
+                    .by(origin)
+                    .fix(self.write_fix(path, Effect::Name, false))
+            }
+            Some(Entry { origin, .. }) => Decision::deny("it is a fixed part of the box").by(origin),
+            None => Decision::deny("it leads to something protected, so it cannot be moved or removed")
+                .fix(OUTSIDE),
+        }
+    }
+
+    fn write_by_place(&self, path: &Path, found: Found, effect: Effect) -> Decision {
+        let need = Need::Write(effect);
         let Some((at, Entry { place, origin })) = self.view.covering(path) else {
-            return self.unwritable(path, found);
+            return self.unwritable(path, found, effect);
         };
         match (place, found) {
-            (Place::Hidden, Found::InBox | Found::HostOnly) => hidden(origin),
+            (Place::Hidden, Found::InBox | Found::HostOnly) => self.hidden(path, origin, need),
             (_, Found::Nowhere) => Decision::absent(),
             (Place::Write, _) => Decision::allow("granted in fs_write").by(origin),
             (Place::Device, _) => Decision::allow("declared in devices").by(origin),
@@ -59,9 +85,12 @@ impl Rules {
                 Decision::allow("it is in the box's persistent home").by(origin)
             }
             (Place::Scratch | Place::Kept(_), _) => {
-                self.unwritable(path, found).quiet_if(probes::is_tool_state(path, &self.view.home))
+                self.unwritable(path, found, effect).quiet_if(probes::is_tool_state(path, &self.view.home))
             }
-            (Place::Dev, _) if path.strip_prefix(at).is_ok_and(devices::is_standard) => {
+            (Place::Dev, _) if !matches!(effect, Effect::Use | Effect::Link) => {
+                Decision::deny("the names in the box's /dev are fixed").by(origin)
+            }
+            (Place::Dev, Found::InBox) if path.strip_prefix(at).is_ok_and(devices::is_standard) => {
                 Decision::allow("every box has this device").by(origin)
             }
             (Place::Proc, Found::InBox) => self.write_proc(path).by(origin),
@@ -69,15 +98,14 @@ impl Rules {
             (Place::File(_) | Place::Link(_) | Place::Socket, _) => {
                 Decision::deny("stockade made it for the box, read-only").by(origin)
             }
-            (Place::Read | Place::System, _) => self.out_of_reach(path).unwrap_or_else(|| {
+            (Place::Read | Place::System, _) => self.out_of_reach(path, need).unwrap_or_else(|| {
                 let reason = match origin {
                     Origin::BuiltIn(what) => format!("it is read-only ({what})"),
                     _ => "it is granted only in fs_read".to_owned(),
                 };
-                // The most specific grant decides, so one on the parent would lose to this entry.
-                Decision::deny(reason).by(origin).fix(self.write_fix(path, at == path))
+                Decision::deny(reason).by(origin).fix(self.write_fix(path, effect, at == path))
             }),
-            (Place::Dev | Place::Proc | Place::Sealed, _) => self.unwritable(path, found),
+            (Place::Dev | Place::Proc | Place::Sealed, _) => self.unwritable(path, found, effect),
         }
     }
 
@@ -89,17 +117,14 @@ impl Rules {
                 _ => read,
             };
         };
-        if read.verdict == Verdict::Absent
-            || read.verdict == Verdict::Deny && self.out_of_reach(path).is_some()
-        {
-            return read;
-        }
+        let add = || fix::add_path(path, "exec", Flag::Exec);
         match (programs.iter().find(|program| lists(&program.value, path)), read.verdict) {
             (Some(program), Verdict::Allow) => Decision::allow("on the exec list").by(&program.origin),
-            (Some(_), _) => read,
-            (None, Verdict::Allow) => {
-                Decision::deny("not on the exec list").fix(fix::add_path(path, "exec", Flag::Exec))
+            (Some(_), _) | (None, Verdict::Absent) => read,
+            (None, Verdict::Deny) if self.out_of_reach(path, Need::Read).is_some() => {
+                Decision { fix: read.fix.map(|first| fix::steps([first, add()])), ..read }
             }
+            (None, Verdict::Allow) => Decision::deny("not on the exec list").fix(add()),
             (None, _) => {
                 let both = fix::add_path(path, "exec and to fs_read", Flag::Exec);
                 Decision::deny("not on the exec list, and not granted")
@@ -112,7 +137,7 @@ impl Rules {
         match (self.view.covering(path).map(|(_, entry)| (&entry.place, &entry.origin)), found) {
             (Some((Place::Socket, origin)), _) => Decision::allow("declared in sockets").by(origin),
             (_, Found::Nowhere) => Decision::absent(),
-            (Some((Place::Hidden, origin)), _) => hidden(origin),
+            (Some((Place::Hidden, origin)), _) => self.hidden(path, origin, Need::Socket),
             (Some((Place::Scratch | Place::Kept(_) | Place::Write, _)), Found::InBox) => {
                 Decision::allow("the box itself listens there")
             }
@@ -123,28 +148,28 @@ impl Rules {
             _ if path.starts_with("/dev") && !path.starts_with("/dev/shm") => {
                 Decision::deny("the box has its own /dev")
             }
-            _ => self.out_of_reach(path).unwrap_or_else(|| {
-                Decision::deny("not declared in sockets")
-                    .fix(format!("add {} to sockets", fix::in_manifest(path)))
-            }),
+            _ => self
+                .out_of_reach(path, Need::Socket)
+                .unwrap_or_else(|| Decision::deny("not declared in sockets").fix_if(fix::add_socket(path))),
         }
     }
 
-    fn unwritable(&self, path: &Path, found: Found) -> Decision {
+    fn unwritable(&self, path: &Path, found: Found, effect: Effect) -> Decision {
         if found == Found::Nowhere {
             return Decision::absent();
         }
-        self.out_of_reach(path)
-            .unwrap_or_else(|| Decision::deny(self.not_granted(path)).fix(self.write_fix(path, false)))
+        self.out_of_reach(path, Need::Write(effect)).unwrap_or_else(|| {
+            Decision::deny(self.not_granted(path)).fix(self.write_fix(path, effect, false))
+        })
     }
 
     /// The denial for a path that a new file grant would not open.
-    fn out_of_reach(&self, path: &Path) -> Option<Decision> {
+    fn out_of_reach(&self, path: &Path, need: Need) -> Option<Decision> {
         if let Some(hider) = self.view.withheld.iter().find(|hider| path.starts_with(&hider.value)) {
-            return Some(hidden(&hider.origin));
+            return Some(self.hidden(path, &hider.origin, need));
         }
         if let Some((_, Entry { place: Place::Hidden, origin })) = self.view.covering(path) {
-            return Some(hidden(origin));
+            return Some(self.hidden(path, origin, need));
         }
         match path.strip_prefix("/dev") {
             Ok(name) if name.starts_with("shm") => None,
@@ -186,20 +211,11 @@ impl Rules {
             .fix(format!("change it from outside the box, or {lift}"))
     }
 
-    /// Tools write beside a file and rename, so a fix names the folder, unless that would hand over far more.
-    fn write_fix(&self, path: &Path, exactly: bool) -> String {
-        let is_system = SYSTEM.iter().any(|folder| path.starts_with(folder));
-        let home = &self.view.home;
-        let too_wide = |folder: &Path| {
-            SHARED.iter().chain(SYSTEM).any(|wide| folder == Path::new(wide))
-                || is_system
-                    && (folder.ends_with("bin") || folder.ends_with("sbin") || folder.ends_with("lib"))
-                || holds_credentials(folder, home)
-                || is_credential(folder, home)
-        };
-        let target = path.parent().filter(|folder| !exactly && !too_wide(folder)).unwrap_or(path);
-        let grant = fix::add_path(target, "fs_write", Flag::Write);
-        if is_system { format!("write to the workspace instead, or {grant}") } else { grant }
+    fn hidden(&self, path: &Path, origin: &Origin, need: Need) -> Decision {
+        match origin {
+            Origin::BuiltIn(what) => Decision::deny(format!("hidden from the box ({what})")).by(origin),
+            _ => Decision::deny("hidden by fs_hide").by(origin).fix_if(self.unhide_fix(path, need)),
+        }
     }
 }
 
@@ -208,11 +224,4 @@ fn lists(entry: &Path, path: &Path) -> bool {
     let start = entry.as_os_str().as_encoded_bytes().strip_suffix(b"*").filter(|_| entry.starts_with("/tmp"));
     path.starts_with(entry)
         || start.is_some_and(|start| path.as_os_str().as_encoded_bytes().starts_with(start))
-}
-
-fn hidden(origin: &Origin) -> Decision {
-    match origin {
-        Origin::BuiltIn(what) => Decision::deny(format!("hidden from the box ({what})")).by(origin),
-        _ => Decision { fix: fix::unhide(origin), ..Decision::deny("hidden by fs_hide").by(origin) },
-    }
 }

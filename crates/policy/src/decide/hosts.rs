@@ -125,7 +125,11 @@ fn declare(host: &Host, port: Option<u16>) -> String {
         None if host.is_loopback() => {
             return "add \"localhost:PORT\" to network, with the service's port".to_owned();
         }
-        None | Some(443 | 80) => host.to_string(),
+        // A lookup does not tell which port is wanted.
+        None => {
+            return fix::add(&host.to_string(), "network (with :PORT, unless that is 443 or 80)", Flag::Host);
+        }
+        Some(443 | 80) => host.to_string(),
         Some(_) => host.authority(port),
     };
     fix::add(&entry, "network", Flag::Host)

@@ -5,10 +5,11 @@ mod files;
 mod fix;
 mod hosts;
 mod probes;
+mod remedy;
 mod syscalls;
 
 use std::borrow::Cow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,33 @@ pub enum Verdict {
     Deny,
     /// The path does not exist on the host either, so no grant would help.
     Absent,
+}
+
+/// What a system call does with a path, in more detail than its subject tells.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Effect {
+    /// Reads or changes what is there.
+    #[default]
+    Use,
+    /// Only asks what is there, as `stat` does.
+    Look,
+    /// Makes a file that the host lacks too, and would as well open an empty one.
+    NewFile,
+    /// Makes a folder that the host lacks too.
+    NewFolder,
+    /// Adds, replaces or removes the name, which takes the right to write its folder.
+    Name,
+    /// Removes the folder if it is empty.
+    Prune,
+    /// Gives the file a second name.
+    Link,
+}
+
+/// How a subject was tried, and by which program.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Attempt<'a> {
+    pub effect: Effect,
+    pub program: Option<&'a Path>,
 }
 
 /// A verdict, and its explanation.
@@ -68,6 +96,10 @@ impl Decision {
         Decision { fix: Some(fix.into()), ..self }
     }
 
+    fn fix_if(self, fix: Option<String>) -> Decision {
+        Decision { fix, ..self }
+    }
+
     fn quiet_if(self, quiet: bool) -> Decision {
         Decision { quiet: self.quiet || quiet, ..self }
     }
@@ -86,9 +118,14 @@ pub struct Rules {
 impl Rules {
     /// Decides one subject, whose path must be canonical.
     pub fn decide(&self, subject: &Subject, found: Found) -> Decision {
+        self.decide_attempt(subject, found, Attempt::default())
+    }
+
+    /// As [`Rules::decide`], for a caller that knows the system call.
+    pub fn decide_attempt(&self, subject: &Subject, found: Found, attempt: Attempt) -> Decision {
         let decision = match subject {
             Subject::Read(path) => self.read(path, found),
-            Subject::Write(path) => self.write(path, found),
+            Subject::Write(path) => self.write(path, found, attempt.effect),
             Subject::Exec(path) => self.exec(path, found),
             Subject::Socket(path) => self.socket(path, found),
             Subject::Host { host, port } => self.host(host, *port),
@@ -96,13 +133,15 @@ impl Rules {
             Subject::Device(name) => self.device(name),
             Subject::Syscall(name) => syscalls::decide(name, self.policy.agent.nested),
         };
-        self.settle(decision, subject)
+        let is_probe =
+            decision.verdict == Verdict::Deny && probes::is_harmless_attempt(subject, attempt, &self.view);
+        self.settle(decision.quiet_if(is_probe), subject)
     }
 
     /// Whether a denial of `subject` is expected: the manifest says so, or it is a harmless probe.
     pub fn expects(&self, subject: &Subject) -> bool {
         self.policy.quiet.iter().any(|pattern| pattern.value.matches(subject))
-            || probes::is_harmless(subject, &self.view.home)
+            || probes::is_harmless(subject, &self.view)
     }
 
     fn settle(&self, decision: Decision, subject: &Subject) -> Decision {

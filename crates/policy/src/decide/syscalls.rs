@@ -66,7 +66,7 @@ pub(super) fn is_probe(name: &str) -> bool {
 pub(super) fn decide(name: &str, nested: Nested) -> Decision {
     match in_force(nested).find(|group| group.names.contains(&name)) {
         Some(Group { reason, lifted: Some(lifted), .. }) => Decision::deny(*reason).fix(set_nested(*lifted)),
-        Some(group) => Decision::deny(group.reason),
+        Some(group) => Decision::deny(group.reason).fix_if(way_around(name).map(str::to_owned)),
         None => {
             let of_this_call =
                 |refused: &&str| refused.strip_prefix(name).is_some_and(|rest| rest.starts_with('('));
@@ -76,6 +76,19 @@ pub(super) fn decide(name: &str, nested: Nested) -> Decision {
                 _ => Decision::allow(format!("it is refused only as {}", forms.join(" and "))),
             }
         }
+    }
+}
+
+/// No manifest lifts these, but a program can be kept from needing them.
+fn way_around(name: &str) -> Option<&'static str> {
+    match name {
+        "ptrace" => {
+            Some("run debuggers outside the box; for a leak checker, pass --env ASAN_OPTIONS=detect_leaks=0")
+        }
+        "chmod(set-id)" => {
+            Some("set that bit from outside the box; an ordinary user's box may set the set-group-id bit")
+        }
+        _ => None,
     }
 }
 

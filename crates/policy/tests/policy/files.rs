@@ -40,6 +40,7 @@ fn boxed(policy: Policy) -> Rules {
         };
         view.entries.extend(grants.iter().map(entry));
     }
+    view.withheld.extend(granted.fs_hide.clone());
     Rules { policy, ..rules }
 }
 
@@ -77,7 +78,13 @@ fn the_most_specific_entry_decides() {
         ("write:/usr/lib/__pycache__/a.pyc", InBox, Deny, true),
         ("write:/usr/lib/a", InBox, Deny, false),
         ("write:/dev/null", InBox, Allow, false),
-        ("write:/dev/kvm", InBox, Deny, true),
+        ("write:/dev/kvm", InBox, Deny, false),
+        ("read:/dev/sda", HostOnly, Deny, false),
+        ("write:/dev/pts/9", HostOnly, Deny, false),
+        ("write:/proc/sys/kernel/hostname", InBox, Deny, false),
+        ("read:/srv/package.json", HostOnly, Deny, true),
+        ("read:/srv/other/package.json", HostOnly, Deny, false),
+        ("read:/project/secrets/package.json", HostOnly, Deny, false),
         ("write:/proc/7/oom_score_adj", InBox, Deny, true),
         ("write:/proc/7/fd/1", InBox, Allow, false),
         ("exec:/usr/bin/a", InBox, Allow, false),
@@ -122,11 +129,19 @@ fn a_fix_grants_no_more_than_is_sensible() {
         assert!(fix(subject).unwrap().ends_with(&subject.replace("write:", "--write ")), "{subject}");
     }
     assert!(fix("write:/project/hooks/a/b").unwrap().ends_with("--write /project/hooks"));
-    assert_eq!(fix("read:/project/.env").unwrap(), "remove it from fs_hide (/project/stockade.toml:4)");
+    assert_eq!(
+        fix("read:/project/.env").unwrap(),
+        "remove the entry for \"/project/.env\" from fs_hide (/project/stockade.toml:4)"
+    );
     assert_eq!(fix("read:/dev/nvidia0").unwrap(), "add \"gpu\" to devices");
-    for subject in
-        ["read:~/state/runs", "write:/proc/sys/a", "write:/sys/a", "read:/dev/console", "syscall:ptrace"]
-    {
+    for subject in [
+        "read:~/state/runs",
+        "write:/proc/sys/a",
+        "write:/sys/a",
+        "read:/dev/console",
+        "read:/dev/sda1",
+        "syscall:bpf",
+    ] {
         assert_eq!(fix(subject), None, "{subject}");
     }
 }
