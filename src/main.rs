@@ -6,6 +6,7 @@ mod error;
 mod manifest;
 mod output;
 mod run;
+mod suggest;
 mod summary;
 mod trust;
 
