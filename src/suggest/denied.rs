@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use stockade_policy::{Found, Host, Place, Rules, Subject, Verdict};
+use stockade_policy::{Entry, Files, Found, Grant, Host, Place, Rules, Subject, Verdict};
 
-use super::draft::Draft;
+use super::draft::{Draft, real};
 use super::places::{gives, is_kernels, is_secret, place};
 use super::reach::host_entry;
 use super::{Advice, Job};
@@ -33,16 +33,22 @@ pub fn advise(job: &Job, draft: &mut Draft, include: bool, notes: &mut Vec<Strin
                     .is_some_and(|used| used.written || used.read && subject.kind() == "read")
             };
             if matches!(subject, Subject::Read(path) | Subject::Write(path) if !was_used(path)) {
-                notes.push(format!("{subject} was denied, but these lists allow it; if a flag such as --hide denied it, pass that again"));
+                let advice = "if a flag such as --hide denied it, pass that again";
+                notes.push(format!("{subject} was denied, but these lists allow it; {advice}"));
             }
             continue;
         }
-        let credential = subject.path().is_some_and(|path| is_secret(path, &job.home));
+        let agent = job.caller.var("SSH_AUTH_SOCK").map(|socket| real(Path::new(socket)));
+        let credential =
+            subject.path().is_some_and(|path| is_secret(path, &job.home) || agent.as_deref() == Some(path));
         for (key, entry) in entries(job, draft, &rules, subject) {
             let reason = match (&entry, objection(job, &rules, subject)) {
                 _ if credential => "denied, and never added: a place for CREDENTIALS",
                 (_, Some(objection)) => objection,
                 (None, None) => NO_ENTRY,
+                (Some(entry), None) if is_risky(job, draft, key, entry) => {
+                    "denied, and never added: `audit` would warn of it"
+                }
                 (Some(_), None) => DENIED,
             };
             let added = include && reason == DENIED;
@@ -118,6 +124,37 @@ fn objection(job: &Job, rules: &Rules, subject: &Subject) -> Option<&'static str
         }
         _ => None,
     }
+}
+
+struct Disk;
+
+impl Files for Disk {
+    fn read_link(&self, path: &Path) -> Option<PathBuf> {
+        path.read_link().ok()
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        path.exists()
+    }
+}
+
+/// Whether a box with this entry alone would have a risk, such as Docker's socket or a folder on the PATH.
+fn is_risky(job: &Job, draft: &Draft, key: Option<&str>, entry: &str) -> bool {
+    let Some(granted) = key.and_then(|key| draft.meaning(key, entry)) else { return true };
+    let mut rules = Rules::default();
+    rules.view.home.clone_from(&job.home);
+    for (grants, place) in [
+        (&granted.fs_read, Place::Read),
+        (&granted.fs_write, Place::Write),
+        (&granted.sockets, Place::Socket),
+    ] {
+        let entry = |grant: &Grant<PathBuf>| {
+            (real(&grant.value), Entry { place: place.clone(), origin: grant.origin.clone() })
+        };
+        rules.view.entries.extend(grants.iter().map(entry));
+    }
+    rules.policy.capabilities = granted;
+    !rules.risks(job.caller, &[], &Disk).is_empty()
 }
 
 fn is_link_local(address: IpAddr) -> bool {

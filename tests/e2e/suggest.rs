@@ -182,6 +182,23 @@ fn denials_are_comments_until_included_and_credentials_always() {
 }
 
 #[test]
+fn a_denial_whose_grant_would_be_risky_is_never_included() {
+    let world = World::new();
+    let sockets = ["docker.sock", "agent", "plain"].map(|name| world.path(&format!("../outside/{name}")));
+    let _listeners = sockets.each_ref().map(|path| UnixListener::bind(path).unwrap());
+    let bin = world.mkdir("../bin");
+    world.manifest("[policy]\non_denial = 'warn'");
+    let connect =
+        |path: &String| format!("{PYTHON} -c \"import socket; socket.socket(1).connect('{path}')\"\n");
+    let script: String = sockets.iter().map(connect).collect();
+    traced(&world, &[], &format!("{script}echo > {bin}/ls; true")).ok();
+    let command = suggest(&world, &["--include-denied", "--output", "../tight.toml"]);
+    let command = command.env("SSH_AUTH_SOCK", &sockets[1]).env("PATH", &format!("{bin}:/usr/bin:/bin"));
+    command.ok().stderr_has("`audit` would warn").stderr_has("CREDENTIALS");
+    assert_eq!([list(&world, "sockets"), list(&world, "fs_write")].concat(), ["./outside/plain"]);
+}
+
+#[test]
 fn credentials_that_a_wide_grant_let_through_are_left_out() {
     let world = World::new();
     world.write("../home/.aws/credentials", "made-up");
