@@ -77,5 +77,5 @@ for operation in json.load(sys.stdin):
     if "error" not in result:
         if verb == "rename":
             os.rename(real[1], real[0])
-        for path, old in zip(real, before):
+        for path, old in zip(real, before, strict=True):
             restore(path, old)
