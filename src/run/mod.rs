@@ -102,6 +102,7 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
         )
     }));
     if !args.quiet {
+        args.manifest.grants.warn_of_keys();
         survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     }
     let program = &match survey.program.clone() {
