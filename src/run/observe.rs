@@ -169,25 +169,27 @@ impl Watcher {
             );
             return fail(Errno::PERM);
         }
-        let unlisted_interpreter = listed.then(|| self.unlisted_interpreter(call, &target.path)).flatten();
-        match self.allows(actor, &unlisted_interpreter.unwrap_or(subject), found) {
-            true => Answer::Continue,
-            false => refuse(&Errno::PERM.into()),
+        let (subject, found) = self.denied_interpreter(call, target).unwrap_or((subject, found));
+        match (self.allows(actor, &subject, found), found) {
+            (true, _) => Answer::Continue,
+            (false, Found::InBox) => refuse(&Errno::PERM.into()),
+            // The answer must not tell that the host has the interpreter.
+            (false, _) => refuse(&Errno::NOENT.into()),
         }
     }
 
-    /// The first program that is not listed among those that the kernel would run `script` with.
-    fn unlisted_interpreter(&self, call: &Call, script: &Path) -> Option<Subject> {
-        let mut program = script.to_owned();
+    /// The first that is denied among `program` and the interpreters that the kernel would run it with.
+    fn denied_interpreter(&self, call: &Call, mut program: Lookup) -> Option<(Subject, Found)> {
         for _ in 0..=MAX_INTERPRETERS {
-            let subject = Subject::Exec(program.clone());
-            if self.gate.rules().decide(&subject, Found::InBox).verdict != Verdict::Allow {
-                return Some(subject);
+            let (subject, found) = (Subject::Exec(program.path.clone()), program.found());
+            if self.gate.rules().decide(&subject, found).verdict == Verdict::Deny {
+                return Some((subject, found));
             }
-            let (named, _) = stockade_host::interpreter(&self.files.head(&program, SCRIPT_HEAD_BYTES).ok()?)?;
-            let cwd = Path::new("/proc/thread-self/cwd");
+            program.file.ok().filter(|file| file.is_file() && !program.nameless)?;
+            let (named, _) =
+                stockade_host::interpreter(&self.files.head(&program.path, SCRIPT_HEAD_BYTES).ok()?)?;
             program =
-                lookup(&self.files, call, &cwd.join(named), true).ok().filter(|next| next.file.is_ok())?.path;
+                lookup(&self.files, call, &Path::new("/proc/thread-self/cwd").join(named), true).ok()?;
         }
         None
     }

@@ -100,10 +100,11 @@ mod tests {
     #[test]
     fn the_policy_explains_exactly_the_calls_that_the_filter_refuses() {
         for nested in [Nested::None, Nested::Userns, Nested::Mounts] {
-            let mut explained: Vec<_> =
-                stockade_policy::refused_calls(nested).map(|(name, _)| name).collect();
-            let mut refused: Vec<_> =
-                stockade_sandbox::refused_calls(nesting(nested)).iter().map(|call| call.name).collect();
+            let mut explained: Vec<_> = stockade_policy::refused_calls(nested).collect();
+            let mut refused: Vec<_> = stockade_sandbox::refused_calls(nesting(nested))
+                .iter()
+                .map(|call| (call.name, call.reason))
+                .collect();
             explained.sort_unstable();
             refused.sort_unstable();
             assert_eq!(explained, refused);

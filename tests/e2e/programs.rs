@@ -148,3 +148,13 @@ fn audit_shows_the_helpers() {
     let audit = world.stockade(&["audit", "--config", "../box.toml"]).ok();
     audit.stdout_has("git-core").stdout_has("helper of git");
 }
+
+#[test]
+fn an_interpreter_that_only_the_host_has_is_named_with_its_fix() {
+    let world = World::new();
+    let shell = world.executable("../outside/shell", std::fs::read("/bin/sh").unwrap());
+    world.executable("script", format!("#!{shell}\necho ran\n"));
+    world.sh(&[], "./script").output().code(127).stderr_has(&format!("--read {shell}"));
+    assert_eq!(world.denials(), [format!("exec:{shell}")]);
+    world.sh(&["--read", &shell], "./script").ok().stdout_is("ran\n");
+}
