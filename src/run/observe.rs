@@ -89,6 +89,7 @@ impl Watcher {
             Request::Connect(socket) => self.connect(actor, socket),
             Request::ConnectDatagram(socket) => self.connect_datagram(actor, socket),
             Request::ConnectUnix(socket) => self.connect_unix(actor, call, socket),
+            Request::SetGroup { file, mode } => self.set_group(actor, call, file, *mode),
             Request::Refused { name, errno } => {
                 self.allows(actor, &Subject::Syscall((*name).to_owned()), Found::InBox);
                 Answer::Fail(*errno)
@@ -142,6 +143,22 @@ impl Watcher {
         }
         notes.recent.truncate(MAX_RECENT - 1);
         notes.recent.push_front(path.to_owned());
+    }
+
+    fn set_group(&self, actor: &Actor, call: &Call, file: &FileUse, mode: u32) -> Answer {
+        match lookup(&self.files, call, &file.path, file.follow)
+            .and_then(|at| Ok((at.file?.is_dir(), at.path)))
+        {
+            Ok((true, _)) if self.level == Observe::All && !self.file(actor, call, file) => fail(Errno::IO),
+            Ok((true, path)) => {
+                self.files.share_folder(&path, mode).map_or_else(|error| fail_with(&error), |()| Answer::Done)
+            }
+            Ok((false, _)) => {
+                self.allows(actor, &Subject::Syscall(stockade_sandbox::SET_ID.to_owned()), Found::InBox);
+                fail(Errno::PERM)
+            }
+            Err(error) => fail_with(&error),
+        }
     }
 
     fn exec(&self, actor: &Actor, call: &Call, program: &FileUse) -> Answer {

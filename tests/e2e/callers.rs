@@ -140,3 +140,13 @@ print(name in os.listxattr('file') and len(os.getxattr('file', name)) == 20)";
     world.host(&[PYTHON, "-c", set]).output().code(if is_root() { 0 } else { 1 });
     world.host(&[PYTHON, "-c", get]).ok().stdout_is(if is_root() { "True\n" } else { "False\n" });
 }
+
+#[test]
+fn every_caller_can_work_in_shared_folders_but_not_change_read_only_ones() {
+    let world = World::new();
+    world.host_sh("mkdir -m 2775 shared; mkdir -m 755 vendor").ok();
+    let script = "set -e; mkdir shared/a; chmod 750 shared/a; cp -a shared copy; git init -q --shared repo
+        ! chmod 2777 vendor; ! chmod 2777 /usr";
+    world.sh(&["--read", "vendor"], script).ok().stderr_lacks("denied");
+    world.host_sh("stat -c %a shared/a copy/a vendor").ok().stdout_is("2750\n2750\n755\n");
+}

@@ -40,6 +40,11 @@ pub enum Request {
     Connect(ProgramSocket),
     ConnectDatagram(ProgramSocket),
     ConnectUnix(FileUse),
+    /// The kernel never gets this call. If the file is a folder, [`crate::BoxFiles::share_folder`] does its work.
+    SetGroup {
+        file: FileUse,
+        mode: u32,
+    },
     /// The call fails, whatever the answer.
     Refused {
         name: &'static str,
@@ -65,6 +70,13 @@ pub enum Use {
     Create,
     /// Makes it, and changes nothing if it exists.
     Make,
+}
+
+impl FileUse {
+    fn descriptor(number: i32, used: Use) -> io::Result<Self> {
+        let path = (number >= 0).then(|| format!("/proc/thread-self/fd/{number}")).ok_or(Errno::NOENT)?;
+        Ok(Self { path: path.into(), used, follow: true })
+    }
 }
 
 const PATH_MAX: usize = 4096;
@@ -132,8 +144,7 @@ impl Thread {
         let folder = if operand.at { arg(args, operand.path - 1) as i32 } else { libc::AT_FDCWD };
         if path.as_os_str().is_empty() {
             // With AT_EMPTY_PATH the call means the descriptor itself, and without it, it fails.
-            let path = (folder >= 0).then(|| format!("/proc/thread-self/fd/{folder}")).ok_or(Errno::NOENT)?;
-            return Ok(FileUse { path: path.into(), used: operand.used, follow: true });
+            return FileUse::descriptor(folder, operand.used);
         }
         let has = |index, flag| arg(args, index) as i32 & flag != 0;
         let follow = match operand.follow {
@@ -169,6 +180,14 @@ impl Thread {
         };
         let follow = if only_new || flags.contains(OFlags::NOFOLLOW) { Follow::No } else { Follow::Yes };
         self.file(Operand { used, follow, ..operand }, args)
+    }
+
+    pub(crate) fn set_group(&self, operand: Option<Operand>, args: &[u64; 6]) -> io::Result<Request> {
+        let (file, mode) = match operand {
+            Some(operand) => (self.file(operand, args)?, arg(args, operand.path + 1)),
+            None => (FileUse::descriptor(arg(args, 0) as i32, Use::Change)?, arg(args, 1)),
+        };
+        Ok(Request::SetGroup { file, mode: mode as u32 })
     }
 
     fn absolute(&self, folder: i32, path: PathBuf) -> io::Result<PathBuf> {

@@ -31,6 +31,15 @@ impl BoxFiles {
         Some(OsString::from_vec(target.into_bytes()).into())
     }
 
+    /// Sets a folder's mode for a root caller's box, where the box could if the set-group-id bit were allowed.
+    pub fn share_folder(&self, path: &Path, mode: u32) -> io::Result<()> {
+        let folder = self.open(path, OFlags::DIRECTORY)?;
+        if rustix::fs::fstat(&folder)?.st_uid != crate::identity::UNPRIVILEGED {
+            return Err(rustix::io::Errno::PERM.into());
+        }
+        Ok(rustix::fs::fchmod(folder, Mode::from_raw_mode(mode))?)
+    }
+
     /// The first `most` bytes of a regular file.
     pub fn head(&self, path: &Path, most: u64) -> io::Result<Vec<u8>> {
         let file = self.open(path, OFlags::NONBLOCK | OFlags::NOCTTY)?;

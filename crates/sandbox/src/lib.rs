@@ -32,7 +32,7 @@ mod usage;
 pub use call::{Call, FileUse, Request, Use};
 pub use error::Error;
 pub use files::BoxFiles;
-pub use filter::{RefusedCall, refused_calls};
+pub use filter::{RefusedCall, SET_ID, refused_calls};
 pub use identity::box_ids;
 pub use launch::{Handles, Sandbox, Starting};
 pub use network::{Dialer, ProgramSocket};

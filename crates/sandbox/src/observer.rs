@@ -81,6 +81,7 @@ impl Observer {
                 (Err(error), Action::Watch(Shape::Exec(_) | Shape::Memfd)) if self.lists_programs => {
                     Answer::Fail(error.raw_os_error().unwrap_or(libc::EPERM))
                 }
+                (Err(_), Action::Watch(Shape::SetGroup(_))) => Answer::Fail(libc::EPERM),
                 (Err(_), Action::Watch(_)) => Answer::Continue,
             };
             self.reply(heard.id, answer);
@@ -88,8 +89,9 @@ impl Observer {
     }
 
     pub fn answer(&self, call: Call, answer: Answer) {
-        match call.request {
-            Request::Refused { errno, .. } => self.reply(call.id, Answer::Fail(errno)),
+        match (call.request, answer) {
+            (Request::Refused { errno, .. }, _) => self.reply(call.id, Answer::Fail(errno)),
+            (Request::SetGroup { .. }, Answer::Continue) => self.reply(call.id, Answer::Fail(libc::EPERM)),
             _ => self.reply(call.id, answer),
         }
     }
@@ -131,6 +133,7 @@ impl Observer {
                 let files = [one].into_iter().chain(other).map(|file| thread.file(file, args));
                 Request::Files(files.collect::<io::Result<_>>()?)
             }
+            Action::Watch(Shape::SetGroup(file)) => thread.set_group(file, args)?,
             Action::Watch(Shape::Memfd) => return self.make_memfd(heard, thread).map(|()| Err(Answer::Done)),
             Action::Watch(Shape::Connect) => match thread.destination(args)? {
                 Some(Destination::Unix(path)) => {

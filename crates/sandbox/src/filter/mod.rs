@@ -11,6 +11,7 @@ mod watched;
 use crate::plan::{Nesting, Plan, Watching};
 pub(crate) use calls::Arch;
 use calls::Syscall;
+pub use table::SET_ID;
 pub(crate) use watched::{Follow, Operand, Shape};
 
 /// A condition on the low 32 bits of an argument, which are all that the kernel reads of these.
@@ -64,7 +65,8 @@ pub(crate) struct Filter {
 
 impl Filter {
     pub(crate) fn new(plan: &Plan, idmapped: bool) -> Self {
-        let mut rules = table::rules(plan.nesting, idmapped, plan.own_servers);
+        let mut rules = if idmapped { watched::shared_folders() } else { Vec::new() };
+        rules.extend(table::rules(plan.nesting, idmapped, plan.own_servers));
         rules.extend(watched::rules(plan.watching, plan.programs.is_some()));
         Self { rules, arch: Arch::NATIVE, hear_refusals: plan.watching > Watching::Needed }
     }

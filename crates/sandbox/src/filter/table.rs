@@ -138,7 +138,8 @@ const GROUPS: &[Group] = &[
     },
 ];
 
-const SET_ID: &str = "chmod(set-id)";
+/// The name of the refusal to set a set-user-id or set-group-id bit.
+pub const SET_ID: &str = "chmod(set-id)";
 const SET_ID_REASON: &str = "a set-id file would give its owner's rights to others on the host";
 /// Each call that takes a file mode, with the argument that holds it.
 const MODES: [(Syscall, u8); 7] =

@@ -9,7 +9,8 @@ fn filters() -> Vec<Filter> {
             for (watching, strict) in
                 [(Watching::Needed, false), (Watching::Light, false), (Watching::All, true)]
             {
-                let mut rules = table::rules(nesting, strict, !strict);
+                let mut rules = if strict { watched::shared_folders() } else { Vec::new() };
+                rules.extend(table::rules(nesting, strict, !strict));
                 rules.extend(watched::rules(watching, strict));
                 filters.push(Filter { rules, arch, hear_refusals: watching > Watching::Needed });
             }

@@ -14,6 +14,8 @@ pub(crate) enum Shape {
     /// As `Open`, but that argument points to the flags.
     OpenHow(Operand),
     Files(Operand, Option<Operand>),
+    /// A change of mode that sets the set-group-id bit. With no operand, it is of the first argument's descriptor.
+    SetGroup(Option<Operand>),
     Connect,
     Memfd,
 }
@@ -84,6 +86,23 @@ const TWO_FILES: &[(Syscall, Operand, Operand)] = &[
 
 /// These double as `fstat`, which names no file. The number is the argument that holds the flags.
 const STATS: [(Syscall, u8); 2] = [(newfstatat, 3), (statx, 2)];
+
+/// A root caller's box may not set the set-group-id bit, but folders pass it down and tools preserve it. So
+/// the supervisor is asked, and sets it itself where the file is a folder. These come before the refusals.
+pub(super) fn shared_folders() -> Vec<Rule> {
+    let calls = [
+        (chmod, Some(path(0, Change, Yes))),
+        (fchmod, None),
+        (fchmodat, Some(at(0, Change, Yes))),
+        (fchmodat2, Some(at(0, Change, Unless(3)))),
+    ];
+    let rule = |(call, file): (Syscall, Option<Operand>)| {
+        let mode = file.map_or(0, |file| file.path) + 1;
+        let tests = vec![AnyBit(mode, libc::S_ISGID), NoBit(mode, libc::S_ISUID)];
+        Rule { call, tests, action: Action::Watch(Shape::SetGroup(file)) }
+    };
+    calls.map(rule).into()
+}
 
 pub(super) fn rules(watching: Watching, listed: bool) -> Vec<Rule> {
     let mut rules = Vec::new();
