@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Entry, Files, Found, Grant, Host, Place, Rules, Subject, Verdict};
+use stockade_policy::{Entry, Found, Grant, Host, Place, Rules, Subject, Verdict};
 
 use super::draft::{Draft, real};
 use super::places::{gives, is_kernels, is_secret, place};
@@ -126,18 +126,6 @@ fn objection(job: &Job, rules: &Rules, subject: &Subject) -> Option<&'static str
     }
 }
 
-struct Disk;
-
-impl Files for Disk {
-    fn read_link(&self, path: &Path) -> Option<PathBuf> {
-        path.read_link().ok()
-    }
-
-    fn exists(&self, path: &Path) -> bool {
-        path.exists()
-    }
-}
-
 /// Whether a box with this entry alone would have a risk, such as Docker's socket or a folder on the PATH.
 fn is_risky(job: &Job, draft: &Draft, key: Option<&str>, entry: &str) -> bool {
     let Some(granted) = key.and_then(|key| draft.meaning(key, entry)) else { return true };
@@ -154,7 +142,7 @@ fn is_risky(job: &Job, draft: &Draft, key: Option<&str>, entry: &str) -> bool {
         rules.view.entries.extend(grants.iter().map(entry));
     }
     rules.policy.capabilities = granted;
-    !rules.risks(job.caller, &[], &Disk).is_empty()
+    !rules.risks(job.caller, &[], &stockade_host::HostFiles).is_empty()
 }
 
 fn is_link_local(address: IpAddr) -> bool {

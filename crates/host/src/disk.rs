@@ -9,7 +9,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
-use stockade_policy::Caller;
+use stockade_policy::{Caller, Files};
 
 use crate::Error;
 use crate::ledger::{History, Stamp};
@@ -185,6 +185,19 @@ impl Disk {
             .entry(folder.as_os_str().to_owned())
             .or_insert_with(|| History::read(&self.state, folder));
         self.look(path).map_or(true, |seen| history.covers(seen.changed))
+    }
+}
+
+/// The host's files as they are, for the policy's checks of risk.
+pub struct HostFiles;
+
+impl Files for HostFiles {
+    fn read_link(&self, path: &Path) -> Option<PathBuf> {
+        path.read_link().ok()
+    }
+
+    fn exists(&self, path: &Path) -> bool {
+        path.exists()
     }
 }
 

@@ -27,7 +27,7 @@ mod watch;
 mod wipe;
 
 pub use command::interpreter;
-pub use disk::check_links;
+pub use disk::{HostFiles, check_links};
 pub use error::{CommandError, Error};
 pub use home::{agent_homes, remove_agent_homes};
 pub use later::runs_later;

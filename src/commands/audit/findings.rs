@@ -1,31 +1,19 @@
 //! What `audit` finds beyond its listing: risky grants, and what escapes a ceiling.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 use stockade_host::{Purpose, Survey};
 use stockade_policy::{
-    Caller, Chosen, Concern, Escape, Files, Origin, Place, Policy, Rights, Risk, printable, shell_word,
+    Caller, Chosen, Concern, Escape, Origin, Place, Policy, Rights, Risk, printable, shell_word,
 };
 
 use super::{short, survey};
 use crate::error::Result;
 use crate::output;
 
-struct Disk;
-
-impl Files for Disk {
-    fn read_link(&self, path: &Path) -> Option<PathBuf> {
-        path.read_link().ok()
-    }
-
-    fn exists(&self, path: &Path) -> bool {
-        path.exists()
-    }
-}
-
 pub(super) fn risks(foreseen: &Survey, caller: &Caller) -> Vec<Risk> {
-    foreseen.rules.risks(caller, &foreseen.lifted_guards(caller), &Disk)
+    foreseen.rules.risks(caller, &foreseen.lifted_guards(caller), &stockade_host::HostFiles)
 }
 
 /// `audit --within FILE`.
