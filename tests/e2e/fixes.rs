@@ -251,6 +251,16 @@ fn a_program() {
     }
 }
 
+/// The fix names the file that `gcc` leads to, which may have a target and a version in its name.
+#[test]
+fn a_compiler_comes_with_its_helpers() {
+    let setup = |user: &mut User| {
+        user.prepare("echo 'int main(void) { return 0; }' > a.c");
+        user.grant("exec", &[]);
+    };
+    mended(setup, "gcc a.c");
+}
+
 #[test]
 fn a_program_that_the_run_makes() {
     let setup = |user: &mut User| user.grant("exec", &["/usr/bin/cp", "/usr/bin/rm"]);

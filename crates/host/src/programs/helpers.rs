@@ -58,8 +58,14 @@ pub(super) const SHIM_NEEDS: &[Need] = &[
 pub(super) const VERSION_SEARCH_NEEDS: &[Need] =
     &[Program("awk"), Program("cut"), Program("grep"), Program("sed"), Program("sort")];
 
-/// `gcc-13` needs what `gcc` does.
+/// `gcc-13` and `x86_64-linux-gnu-gcc-13` need what `gcc` does.
 pub(super) fn needs_of(name: &str) -> &'static [Need] {
     let name = name.trim_end_matches(|letter: char| letter.is_ascii_digit() || matches!(letter, '.' | '-'));
+    let name = name.rsplit_once('-').filter(|(target, _)| is_target(target)).map_or(name, |(_, tool)| tool);
     HELPERS.iter().find(|(names, _)| names.contains(&name)).map_or(&[], |(_, needs)| needs)
+}
+
+/// Whether this is a target triple, and not just the first words of a name such as `cargo-make`.
+fn is_target(prefix: &str) -> bool {
+    prefix.split('-').skip(1).any(|word| matches!(word, "linux" | "none" | "unknown" | "elf" | "w64"))
 }
