@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Entry, Found, Grant, Host, Place, Rules, Subject, Verdict};
+use stockade_policy::{Entry, Found, Grant, Host, Origin, Place, Rules, Subject, Verdict};
 
 use super::draft::{Draft, real};
 use super::places::{gives, is_kernels, is_secret, place};
@@ -75,6 +75,8 @@ fn entries(
     let spell = |path: &Path| draft.spell(path).filter(|_| !is_kernels(path) && !path.starts_with("/sys"));
     let is_socket = |path: &Path| path.metadata().is_ok_and(|file| file.file_type().is_socket());
     match subject {
+        // Hiding wins over every grant.
+        _ if hiders(rules, subject).next().is_some() => vec![(None, None)],
         Subject::Socket(path) => vec![(Some("sockets"), spell(path).filter(|_| is_socket(path)))],
         Subject::Read(path) if is_socket(path) => vec![(Some("sockets"), spell(path))],
         Subject::Read(path) => vec![(Some("fs_read"), spell(path))],
@@ -82,8 +84,11 @@ fn entries(
             // Tools write beside a file and rename, so the folder is named where that is not far more.
             let is_sensible =
                 |folder: &&Path| !job.is_roomy(folder) && !rules.view.entries.contains_key(path);
-            let target =
-                path.parent().filter(is_sensible).or(Some(path.as_path()).filter(|path| path.exists()));
+            // A missing grant is made as a folder, which suits only a run that wanted one.
+            let can_be_named = |path: &&Path| {
+                path.exists() || job.usage.denied_folders.contains(*path) && has_plain_name(path)
+            };
+            let target = path.parent().filter(is_sensible).or(Some(path.as_path()).filter(can_be_named));
             vec![(Some("fs_write"), target.filter(|_| !is_socket(path)).and_then(spell))]
         }
         Subject::Exec(path) => {
@@ -97,6 +102,20 @@ fn entries(
     }
 }
 
+fn hiders<'a>(rules: &'a Rules, subject: &'a Subject) -> impl Iterator<Item = &'a Grant<PathBuf>> {
+    rules
+        .view
+        .withheld
+        .iter()
+        .filter(|hider| subject.path().is_some_and(|path| path.starts_with(&hider.value)))
+}
+
+/// A run refuses to make a granted folder whose name looks like a mistake.
+fn has_plain_name(path: &Path) -> bool {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "._-+@ ".contains(letter);
+    path.file_name().and_then(|name| name.to_str()).is_some_and(|name| name.chars().all(is_plain))
+}
+
 /// Why only a person should end this denial.
 fn objection(job: &Job, rules: &Rules, subject: &Subject) -> Option<&'static str> {
     let view = &rules.view;
@@ -107,11 +126,11 @@ fn objection(job: &Job, rules: &Rules, subject: &Subject) -> Option<&'static str
         Subject::Host { host, .. } if job.usage.denied_hosts.contains(host) => {
             Some("denied, and never added: it leads to a private address")
         }
-        _ if subject
-            .path()
-            .is_some_and(|path| view.withheld.iter().any(|hidden| path.starts_with(&hidden.value))) =>
-        {
-            Some("denied, and never added: it is hidden from the box")
+        _ if hiders(rules, subject).any(|hider| matches!(hider.origin, Origin::BuiltIn(_))) => {
+            Some("denied, and no entry can allow it: it is hidden from the box")
+        }
+        _ if hiders(rules, subject).next().is_some() => {
+            Some("denied, as it is hidden from the box: to allow it, remove it from fs_hide")
         }
         Subject::Write(path) => {
             // To name a path in there could lift a guard.

@@ -78,6 +78,8 @@ pub struct Usage {
     /// Denials that were not quiet, by their subject's text.
     pub denials: BTreeMap<String, Subject>,
     pub more_denials: bool,
+    /// The paths among those that were to be made as folders.
+    pub denied_folders: BTreeSet<PathBuf>,
     /// Names that were allowed, and then denied for the address that they led to.
     pub denied_hosts: BTreeSet<Host>,
     pub notes: Vec<String>,
@@ -249,6 +251,7 @@ impl Usage {
         let text = subject.to_string();
         if self.denials.len() < MAX_DENIALS {
             self.denials.insert(text, subject);
+            self.denied_folders.extend(line.is_call(&["mkdir"]).then(|| path.into()));
         } else {
             self.more_denials |= !self.denials.contains_key(&text);
         }

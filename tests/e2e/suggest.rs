@@ -182,6 +182,32 @@ fn denials_are_comments_until_included_and_credentials_always() {
 }
 
 #[test]
+fn a_missing_folder_is_offered_and_a_missing_file_is_not() {
+    let world = World::new();
+    world.manifest("[capabilities]\nfs_write = ['work']\n[policy]\non_denial = 'warn'");
+    traced(&world, &[], "mkdir -p ../new/inner; mkdir '../odd*'; echo > ../file; true").ok();
+    tighten(&world, &["--include-denied"]).stderr_has("file (denied, and no entry can allow it)");
+    assert_eq!(list(&world, "fs_write"), ["./new"]);
+    strict(&world, "mkdir -p ../new/inner").ok();
+    assert!(world.exists("../new/inner"));
+}
+
+#[test]
+fn a_hidden_path_gets_no_entry() {
+    let world = World::new();
+    world.write(".env", "made-up");
+    world.manifest("[capabilities]\nfs_write = ['work']\nfs_hide = ['work/.env']");
+    traced(&world, &[], "cat .env; echo > .env; true").output().code(123);
+    let report = suggest(&world, &["--json", "--include-denied"]).ok().json();
+    let suggestions = report["suggestions"].as_array().unwrap();
+    assert_eq!(suggestions.len(), 2, "{report}");
+    for advice in suggestions {
+        assert!(advice["entry"].is_null(), "{advice}");
+        assert!(advice["reason"].as_str().unwrap().ends_with("remove it from fs_hide"), "{advice}");
+    }
+}
+
+#[test]
 fn a_denial_whose_grant_would_be_risky_is_never_included() {
     let world = World::new();
     let sockets = ["docker.sock", "agent", "plain"].map(|name| world.path(&format!("../outside/{name}")));
