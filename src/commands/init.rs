@@ -83,7 +83,8 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     projects.iter().for_each(|project| (project.find_registries)(&outside, &mut registries));
     let profiles: Vec<_> = projects.iter().map(|project| project.profile).collect();
     let hidden = env_files(&caller.cwd);
-    let text = render(&profiles, &hidden, &registries)?;
+    let root = repository_above(caller);
+    let text = render(&profiles, &hidden, root.as_deref(), &registries)?;
 
     // Trust goes to the text that was made here, not to whatever is in the file a moment later.
     let review = Review::new(&Policy::parse(text.as_str(), &path, caller)?, caller)?;
@@ -95,8 +96,15 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     review.accept()?;
 
     let hosts: Vec<_> = registries.hosts.iter().map(|(host, _)| host.as_str()).collect();
+    let mut notes = registries.notes.clone();
+    notes.extend(root.map(|root| {
+        format!(
+            "the repository's root, \"{root}\", is not granted, so git will say \"not a git repository\"; \
+             uncomment it in fs_write and run `stockade trust`, or run `stockade init` there"
+        )
+    }));
     if args.json {
-        let (manifest, notes) = (path_text(&path), &registries.notes);
+        let manifest = path_text(&path);
         output::json(&json!({
             "manifest": manifest, "profiles": profiles, "hidden": hidden, "hosts": hosts, "notes": notes,
         }))?;
@@ -112,8 +120,16 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         row("network", hosts.join(", ")),
     ];
     output::print(&format!("wrote and trusted {}\n{}", review.manifest(), output::table(&rows)))?;
-    registries.notes.iter().for_each(|note| output::note(note));
+    notes.iter().for_each(|note| output::note(note));
     Ok(0)
+}
+
+/// The way up to the root of the repository that this is a subfolder of. One that holds the home is no project.
+fn repository_above(caller: &Caller) -> Option<String> {
+    let home = fs::canonicalize(&caller.home).unwrap_or_else(|_| caller.home.clone());
+    let mut folders = caller.cwd.ancestors().take_while(|folder| !home.starts_with(folder));
+    let up = folders.position(|folder| folder.join(".git").exists())?;
+    (up > 0).then(|| vec![".."; up].join("/"))
 }
 
 /// The `.env` files in and near the top of `root`, as a manifest spells them. No link to a folder is entered.
@@ -155,7 +171,12 @@ fn is_env_file(name: &str) -> bool {
     is_env && !name.split(['.', '-', '_']).any(|word| SAMPLES.contains(&word))
 }
 
-fn render(profiles: &[&str], hidden: &[String], registries: &Registries) -> Result<String> {
+fn render(
+    profiles: &[&str],
+    hidden: &[String],
+    root: Option<&str>,
+    registries: &Registries,
+) -> Result<String> {
     let mut text = String::from(
         "# What a box in this folder may reach. All that is not granted here is absent.\n\
          # Start one with `stockade run -- COMMAND`. After a change, run `stockade trust`.\n\n\
@@ -179,7 +200,17 @@ fn render(profiles: &[&str], hidden: &[String], registries: &Registries) -> Resu
             writeln!(text, "{key} = {}", toml_edit::Value::from(Template::literal(value).written()))?;
         }
     }
-    text += "\n[capabilities]\nfs_write = [\".\"]\n# fs_read = [\"~/notes\"]\n\n\
+    text += "\n[capabilities]\n";
+    match root {
+        None => writeln!(text, "fs_write = [\".\"]")?,
+        Some(root) => writeln!(
+            text,
+            "fs_write = [\n    \".\",\n    \
+             # Git needs the repository's root. Add the .env files elsewhere in it to fs_hide.\n    \
+             # \"{root}\",\n]"
+        )?,
+    }
+    text += "# fs_read = [\"~/notes\"]\n\n\
              # Files in the project that the program must not read.\n";
     match hidden {
         [] => writeln!(text, "# fs_hide = [\".env\"]")?,

@@ -46,6 +46,22 @@ fn each_kind_of_project_gets_a_manifest_that_is_trusted() {
 }
 
 #[test]
+fn a_repository_root_above_the_folder_is_named_and_not_granted() {
+    let (world, note) = (World::new(), "the repository's root");
+    world.host(&["git", "init", "-q"]).ok();
+    init(&world, &[]).ok().stderr_lacks(note);
+    let sub = world.mkdir("a/sub");
+    init(&world, &[]).cwd(&sub).ok().stderr_has(note);
+    let report = init(&world, &["--force", "--json"]).cwd(&sub).ok().json();
+    assert!(report["notes"][0].as_str().unwrap().starts_with(note), "{report}");
+    let status = || world.stockade(&["run", "--", "git", "status"]).cwd(&sub);
+    status().output().stderr_has("not a git repository");
+    world.write("a/sub/stockade.toml", world.read("a/sub/stockade.toml").replace("# \"../..\"", "\"../..\""));
+    world.stockade(&["trust"]).cwd(&sub).ok();
+    status().ok();
+}
+
+#[test]
 fn env_files_are_hidden() {
     let secret = [".env", ".env.local", "${odd} \"name\"\n.env", "api/prod.env", "~/.env"];
     let world = project(&[".env.example", "python/.env/pyvenv.cfg", "node_modules/a/.env"]);
