@@ -150,3 +150,17 @@ fn every_caller_can_work_in_shared_folders_but_not_change_read_only_ones() {
     world.sh(&["--read", "vendor"], script).ok().stderr_lacks("denied");
     world.host_sh("stat -c %a shared/a copy/a vendor").ok().stdout_is("2750\n2750\n755\n");
 }
+
+#[test]
+fn a_read_grant_of_everything_shows_no_root_only_file() {
+    let world = World::new();
+    let mode = if is_root() { "600" } else { "000" };
+    let setup = format!(
+        "mkdir -p -m 755 ../mnt; install -m {mode} /dev/null ../mnt/private; install -m 644 /dev/null ../mnt/public
+         mount --bind ../mnt /mnt"
+    );
+    let probe = "test -r /mnt/private && echo private; test -r /mnt/public && echo public";
+    own_mounts(world.sh(&["--read", "/"], probe), &setup).ok().stdout_is("public\n");
+    let named = if is_root() { "private\npublic\n" } else { "public\n" };
+    own_mounts(world.sh(&["--read", "/", "--read", "/mnt"], probe), &setup).ok().stdout_is(named);
+}

@@ -329,3 +329,51 @@ fn a_run_that_keeps_at_it_is_stopped() {
     assert_eq!(world.read(".git/config"), before);
     assert_eq!(host(&world, "find .git -name 'stockade-*'"), "");
 }
+
+#[test]
+fn g8_a_run_from_a_subfolder_keeps_the_guards() {
+    let world = repository();
+    host(
+        &world,
+        "mkdir -p sub/.githooks; touch sub/.githooks/pre-commit sub/inc; git config core.hooksPath sub/.githooks
+         git config include.path ../sub/inc; git config --add include.path ../sub/missing",
+    );
+    let script =
+        "for file in .githooks/pre-commit inc missing free; do echo '#' >> $file; done; test ! -e ../.git";
+    let changed = "find sub -type f -size +0 | sort | xargs";
+    world.sh(&[], script).cwd(&world.path("sub")).ok();
+    assert_eq!(host(&world, changed), "sub/free\n");
+    world.sh(&["--write", "inc"], script).cwd(&world.path("sub")).ok();
+    assert_eq!(host(&world, changed), "sub/free sub/inc\n");
+
+    world.write(".git/config", "[broken");
+    world.sh(&[], "true").cwd(&world.path("sub")).ok();
+}
+
+#[test]
+fn g8_the_global_config_is_guarded_without_a_repository() {
+    let world = World::new();
+    host(
+        &world,
+        "cd; mkdir hooks; touch real inc; ln -s real .gitconfig
+         git config --global include.path inc; git config --global core.hooksPath '~/hooks'",
+    );
+    let state = "cd; git config --global --includes --list; ls hooks; find $XDG_CONFIG_HOME -name config";
+    let before = host(&world, state);
+    let script = "cd; git config --global core.fsmonitor x; echo '[a] b' >> inc; touch hooks/pre-commit
+        rm .gitconfig; echo '[a] b' > .gitconfig; touch free";
+    world.sh(&["--write", &world.home], script).ok();
+    assert_eq!(host(&world, state), before);
+    assert!(world.exists(&format!("{}/free", world.home)));
+}
+
+#[test]
+fn harmless_settings_stay_and_the_summary_names_an_undone_key() {
+    let world = repository();
+    let script =
+        "git config status.showUntrackedFiles all; git config http.postBuffer 9999; git config log.date iso";
+    world.sh(&[], script).ok();
+    assert_eq!(world.denials(), [""; 0]);
+    assert_eq!(host(&world, "git config log.date"), "iso\n");
+    world.sh(&[], "git config core.pager x").ok().stderr_has("the change to core.pager was undone");
+}

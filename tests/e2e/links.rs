@@ -138,3 +138,18 @@ fn a_run_stops_when_a_hidden_file_is_replaced_from_outside() {
     world.host_sh("echo new > saved && mv saved .env").ok();
     run.finish().code(125).stderr_has(".env was replaced from outside");
 }
+
+#[test]
+fn g9_a_planted_link_in_fs_hide_is_named_and_stops_no_run() {
+    let world = World::new();
+    world.write("src/main", "code\n");
+    let look = || world.sh(&["--hide", ".env"], "ls src").ok();
+    world.symlink("src", ".env");
+    look().stdout_is("").stderr_lacks("a box made");
+    world.sh(&[], "ln -sfn src .env").ok();
+    look().stdout_is("").stderr_has("a box made").stderr_has(&format!("leads to {}", world.path("src")));
+    for (target, warning) in [(".env", "loop of links"), ("/", "cannot be hidden")] {
+        world.sh(&[], &format!("ln -sfn {target} .env")).ok();
+        look().stdout_is("main\n").stderr_has(warning);
+    }
+}

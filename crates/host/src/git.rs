@@ -28,7 +28,7 @@ use stockade_policy::{Caller, Place, View};
 
 use self::folder::{Folder, read_path};
 pub(crate) use self::guard::Guard;
-pub(crate) use self::identity::{HOME_CONFIG, identity};
+pub(crate) use self::identity::{HOME_CONFIG, identity, ignore};
 use crate::error::shown;
 use crate::{Error, Purpose};
 
@@ -55,8 +55,10 @@ impl Fault {
 pub(crate) struct Repository {
     /// Canonical; `None` for a bare repository.
     worktree: Option<PathBuf>,
-    /// Where git goes for the git folder, as written.
-    git: PathBuf,
+    /// Where git goes for the git folder, as written. `None` stands for the user's own settings alone.
+    git: Option<PathBuf>,
+    /// It is known only because it lies around a writable grant.
+    is_outer: bool,
     /// The config files that git reads before the repository's own.
     user_files: Vec<PathBuf>,
     home: PathBuf,
@@ -83,15 +85,27 @@ pub(crate) fn find(folder: &Path, caller: &Caller) -> Option<Repository> {
         }
         Err(_) => return None,
     };
+    Some(Repository { worktree: worktree.map(Path::to_owned), git: Some(git), ..user_settings(caller) })
+}
+
+/// As `find`, for a folder above a writable grant.
+pub(crate) fn find_outer(folder: &Path, caller: &Caller) -> Option<Repository> {
+    Some(Repository { is_outer: true, ..find(folder, caller)? })
+}
+
+/// What every repository of the user's shares: the global config, and the hooks that it names.
+pub(crate) fn user_settings(caller: &Caller) -> Repository {
     let (user_files, home) = (identity::user_files(caller), caller.home.clone());
-    Some(Repository { worktree: worktree.map(Path::to_owned), git, user_files, home })
+    Repository { worktree: None, git: None, is_outer: false, user_files, home }
 }
 
 impl Repository {
     /// Grants the git folder of a linked worktree or a submodule, then guards and pins what the box could write.
-    /// A path in `named` stays writable.
-    pub(crate) fn extend(&self, view: &mut View, named: &[PathBuf], purpose: Purpose) -> Result<(), Error> {
-        grant::git_folder(self, view);
+    /// A path in `named` stays writable. Tells whether anything is left for the guard to watch.
+    pub(crate) fn extend(&self, view: &mut View, named: &[PathBuf], purpose: Purpose) -> Result<bool, Error> {
+        if !self.is_outer {
+            grant::git_folder(self, view);
+        }
         Ok(protect::apply(self, view, named, purpose)?)
     }
 
@@ -101,7 +115,7 @@ impl Repository {
     }
 
     fn git_folder(&self) -> Option<Folder> {
-        Folder::open(&self.git.canonicalize().ok()?).ok()
+        Folder::open(&self.git.as_ref()?.canonicalize().ok()?).ok()
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
 use stockade_policy::{Capabilities, Grant, Origin, Place, Source};
 
 use crate::disk::{self, Kind, Resolved};
@@ -26,7 +27,10 @@ pub(crate) fn add(layout: &mut Layout, capabilities: &Capabilities) -> Result<()
     for (key, grants, place) in
         [("fs_write", &capabilities.fs_write, Place::Write), ("fs_read", &capabilities.fs_read, Place::Read)]
     {
-        for grant in grants {
+        // `/` comes last, so that a top-level folder which is also named keeps the caller's rights.
+        let (roots, others): (Vec<_>, Vec<_>) =
+            grants.iter().partition(|grant| grant.value.parent().is_none());
+        for grant in others.into_iter().chain(roots) {
             add_grant(layout, key, grant, &place, &own)
                 .map_err(|error| error.in_grant(key, &grant.origin))?;
         }
@@ -64,16 +68,36 @@ fn own_folders(layout: &Layout) -> Result<Vec<Resolved>, Error> {
     Ok(folders)
 }
 
-/// Any link is followed here, since hiding more is never a danger.
+/// Any link is followed here, since hiding more is never a danger. One that a box made must not pass unnoticed,
+/// nor keep the run from starting.
 fn hide(layout: &mut Layout, grant: &Grant<PathBuf>) -> Result<(), Error> {
-    let resolved = layout.disk.resolve(&grant.value).map_err(|cause| {
+    let mut warn = |text: &str| {
+        layout.warnings.push(format!("fs_hide ({}): {} {text}", grant.origin, shown(&grant.value)));
+    };
+    let resolved = layout.disk.resolve(&grant.value);
+    if resolved.as_ref().is_err_and(|cause| Errno::from_io_error(cause) == Some(Errno::LOOP)) {
+        warn("is a loop of links, and counts as missing");
+        return Ok(());
+    }
+    let resolved = resolved.map_err(|cause| {
         let fix = match cause.kind() {
             ErrorKind::PermissionDenied => "hide the folder that you cannot enter instead",
             _ => "check the links along this path",
         };
         Error::path(&grant.value, cause, fix)
     })?;
-    if resolved.path.parent().is_none() || is_kernels(&resolved.path) {
+    let is_boxes_own = resolved.path.parent().is_none() || is_kernels(&resolved.path);
+    if let Some((link, _)) = resolved.links.iter().find(|(link, _)| layout.disk.made_in_a_box(link)) {
+        let outcome = if is_boxes_own { "cannot be hidden" } else { "is hidden" };
+        let (target, link) = (shown(&resolved.path), shown(link));
+        warn(&format!(
+            "leads to {target}, which {outcome}; a box made the link {link}: remove it unless it is yours"
+        ));
+        if is_boxes_own {
+            return Ok(());
+        }
+    }
+    if is_boxes_own {
         let cause = format!("{} cannot be hidden: every box has its own", shown(&resolved.path));
         return Err(Error::path(&grant.value, cause, "remove it from fs_hide"));
     }
@@ -170,11 +194,19 @@ fn insert(layout: &mut Layout, path: &Path, place: &Place, origin: &Origin) {
 
 fn add_root(layout: &mut Layout, place: &Place, origin: &Origin) {
     let root = Path::new("/");
+    let home = layout.disk.resolve(&layout.caller.home).map(|home| home.path).unwrap_or_default();
     for (name, _) in disk::names(root).filter(|(name, _)| !BOX_FOLDERS.iter().any(|own| name == own)) {
         let path = root.join(name);
         match layout.disk.kind(&path) {
             _ if layout.hider(&path).is_some() => {}
             Kind::Link(target) => layout.make(path, Place::Link(target), origin),
+            // Whoever grants everything does not mean the files that only root's rights open.
+            Kind::Folder | Kind::File { .. } if *place == Place::Read && !home.starts_with(&path) => {
+                // Root's box could not enter such a folder, nor reach a toolchain or a grant inside it.
+                if !(layout.disk.is_private(&path) && rustix::process::geteuid().is_root()) {
+                    insert(layout, &path, &Place::System, origin);
+                }
+            }
             Kind::Folder | Kind::File { .. } => insert(layout, &path, place, origin),
             _ => {}
         }

@@ -14,7 +14,7 @@ pub(super) fn git_folder(repository: &Repository, view: &mut View) {
     let Some(worktree) = repository.worktree.as_deref() else { return };
     let place_of = |path: &Path| view.covering(path).map(|(_, entry)| entry.place.clone());
     let Some(access @ (Place::Read | Place::Write)) = place_of(worktree) else { return };
-    if repository.git == worktree.join(".git") {
+    if repository.git == Some(worktree.join(".git")) {
         return;
     }
     let Some(folder) = verified(repository, worktree) else { return };

@@ -24,7 +24,11 @@ const MAX_HELD_BYTES: usize = 32 << 20;
 /// The most that one check reports. It undoes the rest all the same.
 const MAX_REPORTED: usize = 64;
 
-const OUTSIDE: &str = "the change was undone: make it outside the box, between runs";
+/// The fix for an undone change to `key`, or to a whole file.
+fn outside(key: Option<&str>) -> String {
+    let to = key.map(|key| format!(" to {key}")).unwrap_or_default();
+    format!("the change{to} was undone: make it outside the box, between runs")
+}
 
 pub(crate) struct Guard {
     /// The outermost git folders.
@@ -66,6 +70,7 @@ impl Guard {
         for repository in repositories {
             let mut found = examine(repository, view, named)?;
             expected.append(&mut found.expected);
+            found.git_folders.retain(|path, _| !repository.is_outer || is_writable(view, path));
             for (path, role) in found.git_folders {
                 // A submodule is `Main` when it is examined by itself.
                 let known = git_folders.entry(path).or_insert(role);
@@ -180,7 +185,7 @@ impl Checker {
             Expected::Link(target) if parent.link(name)?.as_ref() != Some(target) => {
                 let result = self.undo.relink(parent, name, target);
                 let path = parent.path.join(name);
-                self.report(path, "git follows this link to its config or hooks", OUTSIDE.into(), result);
+                self.report(path, "git follows this link to its config or hooks", outside(None), result);
             }
             _ => {}
         }
@@ -221,6 +226,7 @@ impl Checker {
         if !needs_guard(&self.view, &self.named, &path) || self.links.contains(&path) {
             return;
         }
+        let mut key = None;
         let why = match content {
             Ok(Content::Missing) => return,
             Ok(Content::Unfit(what)) => format!("it is {what}"),
@@ -228,7 +234,10 @@ impl Checker {
                 "the repository's config files are too large".into()
             }
             Ok(Content::File(bytes, stat)) => match state.objection(&self.view, git, name, &bytes) {
-                Some(why) => why,
+                Some((why, gained)) => {
+                    key = gained;
+                    why
+                }
                 None => {
                     self.held_bytes = held_for_others + bytes.len();
                     return state.file(name).map_or((), |file| file.accept(bytes, stat));
@@ -240,16 +249,17 @@ impl Checker {
         };
         let good = state.file(name).and_then(|file| file.good.as_ref());
         let word = shell_word(&path.to_string_lossy()).into_owned();
+        let outside = outside(key.as_deref());
         let (result, fix) = match good {
             Some(good) => {
-                (self.undo.put_back(git, name.as_ref(), good), format!("{OUTSIDE}, or pass --write {word}"))
+                (self.undo.put_back(git, name.as_ref(), good), format!("{outside}, or pass --write {word}"))
             }
             // Naming a path that is missing would make a folder of it.
             None if CONFIGS.contains(&name) && is_known => {
-                let fix = format!("{OUTSIDE}, or run `touch {word}`; then pass --write {word}");
+                let fix = format!("{outside}, or run `touch {word}`; then pass --write {word}");
                 (self.undo.remove(git, name.as_ref()), fix)
             }
-            None => (self.undo.remove(git, name.as_ref()), OUTSIDE.into()),
+            None => (self.undo.remove(git, name.as_ref()), outside),
         };
         self.report(path.clone(), &why, fix, result);
     }
@@ -278,7 +288,7 @@ impl Checker {
         let path = folder.path.join(name);
         if needs_guard(&self.view, &self.named, &path) {
             let result = self.undo.remove(folder, name);
-            self.report(path, why, OUTSIDE.into(), result);
+            self.report(path, why, outside(None), result);
         }
     }
 

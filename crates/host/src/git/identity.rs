@@ -51,6 +51,14 @@ pub(crate) fn identity(caller: &Caller, cwd: &Path, hidden: &[PathBuf]) -> Vec<(
     vec![(CONFIG.into(), text), (EXCLUDES.into(), excludes)]
 }
 
+/// Has the box's git ignore one more path.
+pub(crate) fn ignore(view: &mut stockade_policy::View, path: &Path) {
+    let excludes = view.entries.get_mut(Path::new(EXCLUDES)).map(|entry| &mut entry.place);
+    if let Some(stockade_policy::Place::File(excludes)) = excludes {
+        excludes.extend(hiding_pattern(path).into_iter().flatten());
+    }
+}
+
 /// The config files that the caller's git reads before a repository's own.
 pub(super) fn user_files(caller: &Caller) -> Vec<PathBuf> {
     let mut files = Vec::new();

@@ -43,13 +43,13 @@ pub(super) struct Findings {
     pub git_folders: BTreeMap<PathBuf, Role>,
 }
 
-/// Adds the read-only entries and the pins to `view`.
+/// Adds the read-only entries and the pins to `view`. Tells whether anything is left to watch.
 pub(super) fn apply(
     repository: &Repository,
     view: &mut View,
     named: &[PathBuf],
     purpose: Purpose,
-) -> Result<(), Fault> {
+) -> Result<bool, Fault> {
     let mut found = examine(repository, view, named)?;
     for git in &found.without_hooks {
         // If the folder cannot be made, the guard sees to it that none appears.
@@ -73,7 +73,8 @@ pub(super) fn apply(
     }
     found.pins.retain(|pin| is_writable(view, pin) && !view.entries.contains_key(pin));
     view.pins.append(&mut found.pins);
-    Ok(())
+    let is_granted = repository.git.is_some() && !repository.is_outer;
+    Ok(is_granted || !found.expected.is_empty() || found.git_folders.keys().any(|git| is_writable(view, git)))
 }
 
 /// What `view` leaves writable, though the box may not change it freely.
@@ -123,10 +124,21 @@ pub(super) fn examine(repository: &Repository, view: &View, named: &[PathBuf]) -
     for file in std::mem::take(&mut examiner.user.files) {
         examiner.guard(&file, "git config");
     }
+    // A relative one has a meaning only in a repository.
+    let hooks = hooks_paths(&examiner.user.settings, Path::new(""), &repository.home);
+    for path in hooks.iter().filter(|path| path.is_absolute()) {
+        examiner.hooks(path);
+    }
     while let Some(repository) = examiner.pending.pop().filter(|_| examiner.fault.is_none()) {
         examiner.repository(repository);
     }
     examiner.fault.map_or(Ok(examiner.found), Err)
+}
+
+/// Every value counts, not just the last: the program may take settings away.
+fn hooks_paths(settings: &[Setting], base: &Path, home: &Path) -> BTreeSet<PathBuf> {
+    let values = settings.iter().filter_map(|setting| setting.value_of("core.hookspath"));
+    values.filter(|value| !value.is_empty()).map(|value| expand(value, base, home)).collect()
 }
 
 #[derive(Clone, PartialEq)]
@@ -157,9 +169,8 @@ impl Examiner<'_> {
             self.hold(&worktree.join(".git"), "the .git file");
             self.submodules(worktree);
         }
-        let Some(git) = self.hold(&repository.git, "the git folder").and_then(|path| self.open(&path)) else {
-            return;
-        };
+        let git = repository.git.and_then(|path| self.hold(&path, "the git folder"));
+        let Some(git) = git.and_then(|path| self.open(&path)) else { return };
         self.worktree = repository.worktree;
         let common = common_folder(&git).and_then(|path| self.hold(&path, "the git folder"));
         for folder in common.and_then(|path| self.open(&path)).into_iter().chain([git]) {
@@ -342,12 +353,10 @@ impl Visitor for Examiner<'_> {
                 }
             }
         }
-        // Every value counts, not just the last: the program may take settings away.
         let user = if role == Role::Worktree { &[][..] } else { &self.user.settings };
-        let values = user.iter().chain(&settings).filter_map(|setting| setting.value_of("core.hookspath"));
         let base = worktree.as_ref().unwrap_or(&git.path);
-        let paths: BTreeSet<_> =
-            values.filter(|value| !value.is_empty()).map(|value| expand(value, base, self.home)).collect();
+        let mut paths = hooks_paths(user, base, self.home);
+        paths.append(&mut hooks_paths(&settings, base, self.home));
         for path in paths {
             self.hooks(&path);
         }

@@ -64,17 +64,26 @@ impl State {
         WATCHED.into_iter().zip(&mut self.files).find_map(|(its, file)| (its == name).then_some(file))
     }
 
-    /// Why `name` in `git` may not hold `bytes`; `None` if it may.
-    pub fn objection(&self, view: &View, git: &Folder, name: &str, bytes: &[u8]) -> Option<String> {
+    /// Why `name` in `git` may not hold `bytes`, and the key at fault if there is one; `None` if it may.
+    pub fn objection(
+        &self,
+        view: &View,
+        git: &Folder,
+        name: &str,
+        bytes: &[u8],
+    ) -> Option<(String, Option<String>)> {
         if name == COMMONDIR {
             // No other spelling will do: a folder on the way could become a link later.
             let named = follow(&git.path, bytes);
             let stays = named == git.path.join("../..") || git.path.ancestors().nth(2) == Some(&named);
             // Git writes this file in place, so it is empty for a moment.
             let is_fine = self.role == Role::Worktree && (stays || bytes.is_empty());
-            return (!is_fine).then(|| "it would make git take config and hooks from another folder".into());
+            return (!is_fine)
+                .then(|| ("it would make git take config and hooks from another folder".into(), None));
         }
-        let Some(settings) = config::parse(bytes) else { return Some("it is not valid git config".into()) };
+        let Some(settings) = config::parse(bytes) else {
+            return Some(("it is not valid git config".into(), None));
+        };
         // The user's own settings may stay or go, but not change places: the last one wins.
         let (_, file) = WATCHED.into_iter().zip(&self.files).find(|(its, _)| *its == name)?;
         let mut own = file.own.iter();
@@ -83,7 +92,8 @@ impl State {
                 || self.may_have_worktree(view, git, setting)
                 || own.any(|own| own == *setting))
         })?;
-        Some(format!("it gained {}, which is not known to be safe for git outside the box", shown(gained)))
+        let key = shown(gained);
+        Some((format!("it gained {key}, which is not known to be safe for git outside the box"), Some(key)))
     }
 
     /// `core.worktree` says where a checkout writes. A new submodule needs it, and sparse-checkout moves it.
