@@ -19,6 +19,11 @@ impl Error {
         Error { hint: Some(hint.into()), ..self }
     }
 
+    /// As [`Error::hint`], unless there is one already.
+    pub fn or_hint(self, hint: String) -> Error {
+        Error { hint: self.hint.or(Some(hint)), ..self }
+    }
+
     /// For a flag or a command that a later release will have.
     pub fn not_built(name: &str) -> Error {
         Error::new(format!("{name} is not built yet")).hint("`stockade --help` lists what this release has")

@@ -58,6 +58,7 @@ impl Lookup {
             (Use::Read, _) | (Use::Make, Found::InBox) => {
                 return read(if is("open") { Effect::Use } else { Effect::Look });
             }
+            (Use::Ask, _) => return Access { writes: true, found, effect: Effect::Use },
             _ if is("rename") || is("unlink") => Effect::Name,
             _ if is("rmdir") => Effect::Prune,
             (Use::Change, _) if is("link") => Effect::Link,

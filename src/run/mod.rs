@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use stockade_gate::{Ending, Gate, Start};
 use stockade_host::{CommandError, Purpose, Survey};
-use stockade_policy::{Caller, Observe, OnDenial, Policy, Template};
+use stockade_policy::{Caller, Observe, OnDenial, Policy, Source, Template};
 use stockade_record::{Store, Trace};
 use stockade_sandbox::{Interrupt, Plan, Sandbox};
 
@@ -173,8 +173,13 @@ fn publish(policy: &Policy) -> Result<Vec<(u16, TcpListener)>> {
         policy.capabilities.publish.iter().map(|port| port.value).collect();
     let listen = |port| {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map_err(|cause| {
-            Error::new(format!("cannot publish port {port} on the host's loopback: {cause}"))
-                .hint("stop what holds that port, or publish another")
+            let hint = match cause.kind() {
+                std::io::ErrorKind::PermissionDenied => {
+                    "ports below 1024 are root's; serve and publish a higher one"
+                }
+                _ => "stop what holds that port, or publish another",
+            };
+            Error::new(format!("cannot publish port {port} on the host's loopback: {cause}")).hint(hint)
         })?;
         Ok((port, listener))
     };
@@ -188,10 +193,16 @@ fn open_trace(path: &Path, caller: &Caller, survey: &mut Survey) -> Result<Trace
             .hint("name a file in a folder that you can write, or a pipe that something reads")
     };
     stockade_host::check_links(path, caller)?;
+    if let Ok(old) = path.canonicalize() {
+        let is_source = |source: &Source| source.path.canonicalize().is_ok_and(|source| source == old);
+        if survey.rules.policy.sources.iter().any(is_source) || old.iter().any(|part| part == ".git") {
+            return Err(cannot(std::io::Error::other("it would replace the manifest, or a file of git's")));
+        }
+    }
     let trace = Trace::create(path).map_err(cannot)?;
     // A pipe with no name has no place in the box.
     if let Ok(file) = path.canonicalize() {
-        survey.shield(&file, "the trace");
+        survey.shield_trace(&file);
     }
     Ok(trace)
 }

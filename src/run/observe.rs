@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use stockade_gate::{Actor, Gate};
 use stockade_policy::{Attempt, Decision, Found, Host, Observe, Place, Subject, Verdict};
 use stockade_record::path_text;
-use stockade_sandbox::{Answer, BoxFiles, Call, FileUse, Observer, ProgramSocket, Request};
+use stockade_sandbox::{Answer, BoxFiles, Call, FileUse, Observer, ProgramSocket, Request, Use};
 use stockade_services::{GATEWAY, Route, Services};
 
 use super::lookup::{Access, Lookup, lookup};
@@ -123,14 +123,17 @@ impl Watcher {
             return true;
         };
         let access @ Access { writes, found, effect } = target.access(&self.files, file.used, call.syscall);
-        if writes {
+        let only_asks = file.used == Use::Ask;
+        if writes && !only_asks {
             self.note_written(&target.path);
         } else if self.level != Observe::All {
             return true;
         }
         let subject = target.subject(&access);
         let attempt = Attempt { effect, program: call.program.as_deref() };
-        let decision = self.gate.rules().decide_attempt(&subject, found, attempt);
+        let mut decision = self.gate.rules().decide_attempt(&subject, found, attempt);
+        // The program is ready for a no.
+        decision.quiet |= only_asks;
         let opens = call.syscall.starts_with("open") || call.syscall == "creat";
         let level = if writes && opens { Observe::Light } else { Observe::All };
         self.gate.settle(actor, &subject, decision, level).seq != 0

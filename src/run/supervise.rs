@@ -58,7 +58,14 @@ pub fn supervise(
         Ok(started) => started,
         Err(error) => {
             watch.finish(&[]);
-            return Err(error);
+            let view = &survey.rules.view;
+            return Err(match view.entries.get(&view.home).map(|home| &home.place) {
+                Some(Place::Kept(folder)) => error.or_hint(format!(
+                    "if an earlier run left something in the way, remove it from the persistent home, {}",
+                    folder.display()
+                )),
+                _ => error,
+            });
         }
     };
     // Init ends when the dialer is dropped, so that is kept.
@@ -80,11 +87,12 @@ pub fn supervise(
     let limits = &gate.rules().policy.limits;
     let deadline =
         limits.max_wall_sec.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
-    let mut supervisor =
-        Supervisor { gate, limits, running, meter, files, watch, notes, deadline, undone: 0 };
+    let mut supervisor = Supervisor { gate, limits, running, watch, notes, deadline, undone: 0 };
     // The program's exec has waited for the observer, so all of the above is in place before it runs.
     let observing = hand_over.send(watcher);
-    let end = observing.map_err(Error::from).and_then(|()| supervisor.until_the_end(program, &services, dns));
+    let end = observing
+        .map_err(Error::from)
+        .and_then(|()| supervisor.until_the_end(program, &services, dns, meter, files));
     let end = supervisor.close(end.unwrap_or_else(|error| match aborts && gate.denials() > 0 {
         // The box went missing because the gate ended it.
         true => End::new(DENIED, Ending::Denied),
@@ -115,8 +123,6 @@ struct Supervisor<'a> {
     gate: &'a Gate,
     limits: &'a Limits,
     running: Running,
-    meter: Meter,
-    files: BoxFiles,
     watch: Watch,
     notes: SharedNotes,
     deadline: Option<Instant>,
@@ -124,7 +130,15 @@ struct Supervisor<'a> {
 }
 
 impl Supervisor<'_> {
-    fn until_the_end(&mut self, program: &Path, services: &Services, dns: UdpSocket) -> Result<End> {
+    /// Takes our last hold on the box's mounts, so that init can take them down while the run is closed.
+    fn until_the_end(
+        &mut self,
+        program: &Path,
+        services: &Services,
+        dns: UdpSocket,
+        mut meter: Meter,
+        files: BoxFiles,
+    ) -> Result<End> {
         let mut unused_dns = Some(dns);
         let (mut next_guard, mut next_measure) = (Instant::now() + TICK, Instant::now() + self.gap(0));
         let mut kill_at = None;
@@ -141,13 +155,13 @@ impl Supervisor<'_> {
                 Happening::Ended(status) if kill_at.is_some() => {
                     return Ok(End::new(code(status), Ending::Stopped));
                 }
-                Happening::Ended(status) => return Ok(self.ended(status)),
+                Happening::Ended(status) => return Ok(self.ended(status, &meter)),
             }
             let now = Instant::now();
             if now >= next_guard {
                 next_guard = now + TICK;
                 if let Some(end) =
-                    self.guard_repositories().or_else(|| self.faults()).or_else(|| self.lost_mask())
+                    self.guard_repositories().or_else(|| self.faults()).or_else(|| self.lost_mask(&files))
                 {
                     return Ok(end);
                 }
@@ -157,7 +171,7 @@ impl Supervisor<'_> {
             } else if self.deadline.is_some_and(|deadline| now >= deadline) {
                 return Ok(Limit::Wall.stop(self.gate));
             } else if now >= next_measure {
-                match self.measure() {
+                match self.measure(&mut meter) {
                     Ok(gap) => next_measure = now + gap.max(now.elapsed() * MEASURING_SHARE),
                     Err(end) => return Ok(end),
                 }
@@ -166,9 +180,9 @@ impl Supervisor<'_> {
     }
 
     /// Gives the time until the next measurement, or the end if a limit is passed.
-    fn measure(&mut self) -> std::result::Result<Duration, End> {
+    fn measure(&self, meter: &mut Meter) -> std::result::Result<Duration, End> {
         let Limits { max_memory_mb, max_cpu_sec, max_processes, .. } = *self.limits;
-        let usage = self.meter.measure(max_memory_mb << 20);
+        let usage = meter.measure(max_memory_mb << 20);
         if usage.memory_bytes > max_memory_mb << 20 {
             return Err(Limit::Memory.stop(self.gate));
         } else if usage.cpu >= Duration::from_secs(max_cpu_sec) {
@@ -222,8 +236,8 @@ impl Supervisor<'_> {
     }
 
     /// The kernel drops a mask when its file is replaced from outside, as an editor does when it saves.
-    fn lost_mask(&self) -> Option<End> {
-        let device = |path: &Path| self.files.metadata(path).ok().map(|file| file.dev());
+    fn lost_mask(&self, files: &BoxFiles) -> Option<End> {
+        let device = |path: &Path| files.metadata(path).ok().map(|file| file.dev());
         let mut hidden =
             self.gate.rules().view.entries.iter().filter(|(_, entry)| entry.place == Place::Hidden);
         let (path, _) = hidden
@@ -236,15 +250,13 @@ impl Supervisor<'_> {
     }
 
     /// The program ended by itself, though perhaps because the kernel held it to a limit.
-    fn ended(&self, status: Status) -> End {
+    fn ended(&self, status: Status, meter: &Meter) -> End {
         let file_bytes = self.limits.max_file_mb << 20;
         let is_full =
             |path: &std::path::PathBuf| path.symlink_metadata().is_ok_and(|file| file.len() == file_bytes);
         match status {
             Status::Exited(0) => End::new(0, Ending::Exited),
-            _ if self.meter.scratch_bytes() > self.limits.max_memory_mb << 20 => {
-                Limit::Memory.stop(self.gate)
-            }
+            _ if meter.scratch_bytes() > self.limits.max_memory_mb << 20 => Limit::Memory.stop(self.gate),
             _ if status == Status::Signalled(Signal::XFSZ.as_raw())
                 || self.notes.lock().recent.iter().any(is_full) =>
             {

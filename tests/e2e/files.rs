@@ -292,3 +292,11 @@ fn dev_holds_only_harmless_devices_until_one_is_granted() {
     own_mounts(world.sh(&[], probe), setup).output().code(2).stdout_is("");
     assert_eq!(world.events_of("write")[0]["fix"], r#"add "fuse" to devices"#);
 }
+
+#[test]
+fn a_persistent_home_that_is_in_the_way_is_named() {
+    let world = World::new();
+    world.manifest("[agent]\nhome = 'persistent'\nfiles = { '~/.tool' = 'x' }\n");
+    world.sh(&[], "rm ~/.tool; mkdir -p ~/.tool/more").ok();
+    world.run(&[], &["true"]).output().code(125).stderr_has(".tool").stderr_has("homes/v1");
+}

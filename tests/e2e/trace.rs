@@ -112,6 +112,49 @@ fn g9_the_trace_is_not_written_through_what_a_program_left() {
 }
 
 #[test]
+fn a_trace_replaces_neither_the_manifest_nor_a_file_of_gits() {
+    let world = failing_world();
+    world.host_sh("git init -q").ok();
+    for file in ["../box.toml", ".git/config"] {
+        let before = world.read(file);
+        world.run(&["--trace", file], &["true"]).output().code(125).stderr_has("would replace");
+        assert_eq!(world.read(file), before);
+    }
+}
+
+#[test]
+fn git_ignores_a_trace_in_the_workspace() {
+    let world = failing_world();
+    world.host_sh("git init -q").ok();
+    world.sh(&["--trace", "t.jsonl"], "git add -A; git clean -fd; git status --porcelain").ok().stdout_is("");
+    world
+        .sh(&["--trace", "t.jsonl"], "rm t.jsonl")
+        .output()
+        .code(1)
+        .stderr_has("outside the granted folders");
+}
+
+#[test]
+fn a_trace_can_share_a_file_with_the_programs_output() {
+    let world = World::new();
+    world.host_sh("$STOCKADE run --trace /dev/stdout -- echo hello > ../outside/both").ok();
+    let text = world.read("../outside/both");
+    assert_eq!(
+        Vec::from_iter(text.lines().filter(|line| serde_json::from_str::<Value>(line).is_err())),
+        ["hello"]
+    );
+}
+
+#[test]
+fn asking_whether_a_file_is_writable_is_a_write_that_fails_no_run() {
+    let world = failing_world();
+    let script = "test -w . -a -w /dev/null && ! test -w ../outside/secret";
+    world.sh(&["--strict", "--read", "../outside"], script).ok();
+    assert!(world.targets("write", "allow").contains(&world.workspace));
+    assert_eq!(world.targets("write", "deny"), [format!("{}/secret", world.outside)]);
+}
+
+#[test]
 fn a_trace_can_go_down_a_pipe() {
     let script = "$STOCKADE run --trace >(jq -r 'select(.kind == \"exit\") | .status') -- true; wait $!";
     let world = World::new();

@@ -193,20 +193,18 @@ fn insert(layout: &mut Layout, path: &Path, place: &Place, origin: &Origin) {
 }
 
 fn add_root(layout: &mut Layout, place: &Place, origin: &Origin) {
-    let root = Path::new("/");
+    let (root, is_root) = (Path::new("/"), rustix::process::geteuid().is_root());
     let home = layout.disk.resolve(&layout.caller.home).map(|home| home.path).unwrap_or_default();
     for (name, _) in disk::names(root).filter(|(name, _)| !BOX_FOLDERS.iter().any(|own| name == own)) {
         let path = root.join(name);
+        // Whoever grants everything does not mean the files that only root's rights open.
+        let is_system = *place == Place::Read && !home.starts_with(&path);
         match layout.disk.kind(&path) {
             _ if layout.hider(&path).is_some() => {}
             Kind::Link(target) => layout.make(path, Place::Link(target), origin),
-            // Whoever grants everything does not mean the files that only root's rights open.
-            Kind::Folder | Kind::File { .. } if *place == Place::Read && !home.starts_with(&path) => {
-                // Root's box could not enter such a folder, nor reach a toolchain or a grant inside it.
-                if !(layout.disk.is_private(&path) && rustix::process::geteuid().is_root()) {
-                    insert(layout, &path, &Place::System, origin);
-                }
-            }
+            // Root's box could not enter this folder, nor reach a toolchain or a grant inside it.
+            Kind::Folder if is_system && is_root && layout.disk.is_private(&path) => {}
+            Kind::Folder | Kind::File { .. } if is_system => insert(layout, &path, &Place::System, origin),
             Kind::Folder | Kind::File { .. } => insert(layout, &path, place, origin),
             _ => {}
         }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Caller, Entry, Place, Policy, Rules};
+use stockade_policy::{Caller, Entry, Origin, Place, Policy, Rules};
 
 use crate::disk::Disk;
 use crate::git::{self, Repository};
-use crate::layout::{Layout, built_in, is_hosts};
+use crate::layout::{Layout, is_hosts};
 use crate::toolchains::Toolchains;
 use crate::{
     CommandError, Error, command, devices, env, foresee, grants, home, programs, repositories, system,
@@ -41,8 +41,9 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Where the box would see this canonical file of ours, it gets an empty one that it cannot change or move.
-    pub fn shield(&mut self, file: &Path, what: &'static str) {
+    /// Where the box would see its trace, at this canonical path, it gets an empty file that it cannot change
+    /// or move, and that its git ignores.
+    pub fn shield_trace(&mut self, file: &Path) {
         let view = &mut self.rules.view;
         let Some((root, entry)) = view.covering(file).filter(|(_, entry)| is_hosts(&entry.place)) else {
             return;
@@ -51,8 +52,8 @@ impl Survey {
             file.ancestors().skip(1).take_while(|folder| folder.starts_with(root) && *folder != root);
         let pins: Vec<_> = between.filter(|_| entry.place == Place::Write).map(Path::to_owned).collect();
         view.pins.extend(pins);
-        view.entries
-            .insert(file.to_owned(), Entry { place: Place::File(Vec::new()), origin: built_in(what) });
+        view.entries.insert(file.to_owned(), Entry { place: Place::File(Vec::new()), origin: Origin::TRACE });
+        git::ignore(view, file);
     }
 }
 

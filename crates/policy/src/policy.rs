@@ -24,6 +24,11 @@ pub enum Origin {
     BuiltIn(Cow<'static, str>),
 }
 
+impl Origin {
+    /// Of the empty file that a box finds in place of its trace.
+    pub const TRACE: Origin = Origin::BuiltIn(Cow::Borrowed("the trace"));
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -24,6 +24,14 @@ impl Trace {
     /// A file that is there already is replaced, never written through: a box may have left it as a link.
     /// Pipes and devices are written as they are.
     pub fn create(path: &Path) -> io::Result<Trace> {
+        // Opened anew, a file behind a standard stream would have two positions, and its lines be overwritten.
+        for (name, stream) in
+            [("/dev/stdout", rustix::stdio::stdout()), ("/dev/stderr", rustix::stdio::stderr())]
+        {
+            if path == Path::new(name) && path.is_file() {
+                return Ok(Trace { file: Some(stream.try_clone_to_owned()?.into()), path: path.to_owned() });
+            }
+        }
         let is_stream = path.starts_with("/dev/fd") || path.parent() == Some(Path::new("/dev"));
         let mut options = File::options();
         options.append(true).mode(0o600).custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32);

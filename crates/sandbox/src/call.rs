@@ -64,6 +64,8 @@ pub struct FileUse {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Use {
     Read,
+    /// Asks whether it could be written.
+    Ask,
     /// Changes or removes what exists.
     Change,
     /// Changes it if it exists, and else makes it.

@@ -77,7 +77,7 @@ impl Sandbox {
             .needs(Layer::Namespaces, "make a user namespace")?;
         let sandbox = Self { pid, pidfd, channel, gateway, idmapped: identity::caller_is_root() };
         drop(theirs);
-        move_to_another_core(pid);
+        sandbox.move_to_another_core();
         identity::map_ids(pid, sandbox.idmapped).needs(Layer::Namespaces, "use the user namespace")?;
         let mapped = Mapped { root: sandbox.idmapped.then(identity::box_ids) };
         sandbox.channel.send(&mapped, &[]).map_err(|error| sandbox.why_gone(error))?;
@@ -132,6 +132,16 @@ impl Sandbox {
         Ok(())
     }
 
+    /// The scheduler tends to queue init behind us, and as the box is built and taken down, both have work to do.
+    pub(crate) fn move_to_another_core(&self) {
+        let Ok(all) = thread::sched_getaffinity(None) else { return };
+        let mut others = all;
+        others.unset(thread::sched_getcpu());
+        // With one core there is nowhere to go, and the first call fails.
+        let allow = |cores| thread::sched_setaffinity(Some(self.pid), cores);
+        let _ = allow(&others).and_then(|()| allow(&all));
+    }
+
     /// The best account of why init no longer answers.
     fn why_gone(&self, error: io::Error) -> Error {
         // If the fault was ours, init is still waiting for us, and there would be nothing to receive.
@@ -155,16 +165,6 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         self.end();
     }
-}
-
-/// The scheduler tends to queue a new process behind its parent, and the two have work to do side by side.
-fn move_to_another_core(pid: Pid) {
-    let Ok(all) = thread::sched_getaffinity(None) else { return };
-    let mut others = all;
-    others.unset(thread::sched_getcpu());
-    // With one core there is nowhere to go, and the first call fails.
-    let _ = thread::sched_setaffinity(Some(pid), &others)
-        .and_then(|()| thread::sched_setaffinity(Some(pid), &all));
 }
 
 impl Starting {

@@ -186,6 +186,7 @@ impl Running {
         match self.sandbox.channel.receive().step("watch the box")?.0 {
             Report::Ended(status) => {
                 self.empty = true;
+                self.sandbox.move_to_another_core();
                 return Ok(Happening::Ended(status));
             }
             Report::NotStarted(errno) => return Ok(Happening::NotStarted(errno)),

@@ -95,6 +95,9 @@ impl Rules {
             }
             (Place::Proc, Found::InBox) => self.write_proc(path).by(origin),
             (Place::Guarded, _) => self.guarded(at, origin),
+            (Place::File(_), _) if *origin == Origin::TRACE => Decision::deny("it is the run's trace")
+                .by(origin)
+                .fix("pass --trace a path outside the granted folders"),
             (Place::File(_) | Place::Link(_) | Place::Socket, _) => {
                 Decision::deny("stockade made it for the box, read-only").by(origin)
             }

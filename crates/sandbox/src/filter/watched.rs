@@ -3,7 +3,7 @@
 use super::Test::{AnyBit, Is, NoBit};
 use super::calls::*;
 use super::{Action, Rule, Test};
-use crate::call::Use::{self, Change, Create, Make, Read};
+use crate::call::Use::{self, Ask, Change, Create, Make, Read};
 use crate::plan::Watching;
 
 #[derive(Debug, Clone, Copy)]
@@ -76,6 +76,10 @@ const ONE_FILE: &[(&[Syscall], Operand)] = &[
     (&[symlinkat], at(1, Make, No)),
 ];
 
+/// With W_OK in their mode, the argument after the path.
+const MAY_WRITE: [(Syscall, Operand); 3] =
+    [(access, path(0, Ask, Yes)), (faccessat, at(0, Ask, Yes)), (faccessat2, at(0, Ask, Unless(3)))];
+
 const TWO_FILES: &[(Syscall, Operand, Operand)] = &[
     (rename, path(0, Change, No), path(1, Create, No)),
     (renameat, at(0, Change, No), at(2, Create, No)),
@@ -125,6 +129,9 @@ pub(super) fn rules(watching: Watching, listed: bool) -> Vec<Rule> {
         }
     }
     if watching == Watching::All {
+        for (call, file) in MAY_WRITE {
+            watch(call, &[AnyBit(file.path + 1, libc::W_OK as u32)], Shape::Files(file, None));
+        }
         for &(calls, file) in ONE_FILE {
             calls.iter().for_each(|&call| watch(call, &[], Shape::Files(file, None)));
         }
