@@ -75,14 +75,26 @@ enum Command {
     Prune(prune::Args),
 }
 
+/// `run` alone, which is quicker to set up than all the commands.
+#[derive(Parser)]
+#[command(name = "stockade")]
+enum RunAlone {
+    /// Run the manifest's command, or the one given, in a box
+    Run(run::Args),
+}
+
 pub fn main() -> u8 {
     let first = env::args_os().nth(1).unwrap_or_default();
     // A run's low statuses belong to its program.
     let failure = if first == "run" { run::ERROR } else { ERROR };
     // First of all, so that the box holds nothing of the caller's, and is set up while the rest is read.
     let sandbox = (first == "run").then(run::open_sandbox);
-    let result = match Cli::try_parse() {
-        Ok(cli) => caller().and_then(|caller| dispatch(cli.command, &caller, sandbox)),
+    let command = match sandbox {
+        Some(_) => RunAlone::try_parse().map(|RunAlone::Run(args)| Command::Run(args)),
+        None => Cli::try_parse().map(|cli| cli.command),
+    };
+    let result = match command {
+        Ok(command) => caller().and_then(|caller| dispatch(command, &caller, sandbox)),
         Err(_) if NOT_BUILT.iter().any(|&name| first == name) => {
             Err(Error::not_built(&format!("`stockade {}`", first.display())))
         }

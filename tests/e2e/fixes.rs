@@ -14,7 +14,7 @@ const ADVICE: &[&str] = &[
     "write to the workspace instead, or ",
     "run debuggers outside the box; for a leak checker, ",
     "change it from outside the box, or ",
-    "the change was undone: make it outside the box, between runs, or ",
+    "the change to core.pager was undone: make it outside the box, between runs, or ",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
