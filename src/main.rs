@@ -13,5 +13,13 @@ mod trust;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    // No thread goes on with a guard missing, whichever profile this was built with.
+    if cfg!(panic = "unwind") {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report(panic);
+            std::process::abort();
+        }));
+    }
     ExitCode::from(cli::main())
 }
