@@ -1,7 +1,7 @@
 //! `stockade schema`: the manifest's JSON Schema, made from the parser's own table of keys.
 
 use serde_json::{Map, Value, json};
-use stockade_policy::{KEYS, Key, Kind, Limits, PROFILES};
+use stockade_policy::{KEYS, Key, Kind, Limits, Money, PROFILES, Part};
 
 use crate::error::Result;
 use crate::output;
@@ -49,25 +49,55 @@ fn properties(table: &str) -> Map<String, Value> {
 }
 
 fn property(key: &Key) -> Value {
+    let mut schema = described(key.kind, key.description);
+    let Some(fields) = schema.as_object_mut() else { return schema };
+    if key.name == "extends" {
+        let names: Vec<_> = PROFILES.iter().map(|profile| profile.name).collect();
+        let file = json!({ "type": "string", "pattern": "[/.$]" });
+        fields.insert("items".to_owned(), json!({ "anyOf": [{ "enum": names }, file] }));
+    }
+    let default = json!(Limits::default()).get(key.name).filter(|limit| !limit.is_null()).cloned();
+    fields.extend(default.map(|limit| ("default".to_owned(), limit)));
+    if key.kind == Kind::Usd {
+        fields.insert("exclusiveMinimum".to_owned(), 0.into());
+    }
+    schema
+}
+
+fn table(parts: &[Part]) -> Value {
+    let property = |part: &Part| {
+        let mut schema = described(part.kind, part.description);
+        if let Some(fields) = schema.as_object_mut().filter(|_| part.needed.is_some()) {
+            fields.remove("default");
+        }
+        (part.name.to_owned(), schema)
+    };
+    let properties: Map<_, _> = parts.iter().map(property).collect();
+    let required: Vec<_> = parts.iter().filter(|part| part.needed.is_some()).map(|part| part.name).collect();
+    json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
+}
+
+fn described(kind: Kind, description: &str) -> Value {
+    let source = json!({ "type": "string", "pattern": "^(env|file|command):." });
     let text = json!({ "type": "string" });
     let number = |most: u32| json!({ "type": "integer", "minimum": 1, "maximum": most });
-    let mut schema = match key.kind {
+    let mut schema = match kind {
         Kind::Text => text,
         Kind::Choice(words) => json!({ "type": "string", "enum": words, "default": words.first() }),
         Kind::Number => number(u32::MAX),
-        Kind::List if key.name == "extends" => {
-            let names: Vec<_> = PROFILES.iter().map(|profile| profile.name).collect();
-            let file = json!({ "type": "string", "pattern": "[/.$]" });
-            json!({ "type": "array", "items": { "anyOf": [{ "enum": names }, file] } })
-        }
         Kind::List => json!({ "type": "array", "items": text }),
         Kind::Ports => json!({ "type": "array", "items": number(u16::MAX.into()) }),
         Kind::Pairs => json!({ "type": "object", "additionalProperties": text }),
+        Kind::Switch(default) => json!({ "type": "boolean", "default": default }),
+        Kind::Usd => json!({ "type": "number", "minimum": 0, "maximum": Money::MAX_USD }),
+        Kind::Source => source,
+        Kind::Sources => json!({ "anyOf": [source, { "type": "array", "items": source }] }),
+        Kind::Table(parts) => table(parts),
+        Kind::Tables(parts) => json!({ "type": "array", "items": table(parts) }),
+        Kind::Named(parts) => json!({ "type": "object", "additionalProperties": table(parts) }),
     };
     if let Some(schema) = schema.as_object_mut() {
-        let default = json!(Limits::default()).get(key.name).filter(|limit| !limit.is_null()).cloned();
-        schema.extend(default.map(|limit| ("default".to_owned(), limit)));
-        schema.insert("description".to_owned(), key.description.into());
+        schema.insert("description".to_owned(), description.into());
     }
     schema
 }

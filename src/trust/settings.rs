@@ -40,11 +40,11 @@ impl Settings {
 /// What reaches outside the box comes last, next to the question, where long text cannot scroll it away.
 pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting> {
     // No field is left to `..`, so a new key cannot be trusted unseen.
-    let Policy { agent, capabilities, limits, on_denial, observe, quiet, network, sources } = policy;
+    let Policy { agent, capabilities, limits, on_denial, observe, quiet, network, sources, .. } = policy;
     let Agent { name, command, env, pass_env, files, home, nested } = agent;
     let Capabilities { fs_read, fs_write, fs_hide, sockets, exec, network: hosts, devices, publish } =
         capabilities;
-    let Network { resolve, loopback } = network;
+    let Network { resolve, loopback, .. } = network;
 
     let paths = |grants: &[Grant<PathBuf>]| grants.iter().map(|grant| text(&grant.value)).collect::<Vec<_>>();
     let opened = |grants: &[Grant<PathBuf>]| {

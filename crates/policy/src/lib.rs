@@ -9,10 +9,14 @@ mod error;
 mod glob;
 mod host;
 mod manifest;
+mod models;
+mod money;
 mod path;
 mod pattern;
 mod policy;
+mod requests;
 mod risks;
+mod secrets;
 mod subject;
 mod template;
 mod text;
@@ -23,14 +27,18 @@ pub use caller::Caller;
 pub use decide::{Attempt, Decision, Effect, Found, Rules, Verdict, refused_calls};
 pub use error::Error;
 pub use host::{Host, HostName, HostRule, Hosts};
-pub use manifest::{AgentName, Chosen, Draft, Flag, KEYS, Key, Kind, PROFILES, Profile};
+pub use manifest::{AgentName, Chosen, Draft, Flag, KEYS, Key, Kind, PROFILES, Part, Profile};
+pub use models::{Api, ModelRoute, PersonalData, Price};
+pub use money::Money;
 pub use path::{Walked, holds_credentials, is_credential, resolve, walk};
 pub use pattern::Pattern;
 pub use policy::{
     Agent, Capabilities, Grant, Home, Limits, Loopback, Nested, Network, Observe, OnDenial, Origin, Pin,
     Policy, Source,
 };
+pub use requests::*;
 pub use risks::{Files, Risk};
+pub use secrets::{KeySource, Secret};
 pub use subject::Subject;
 pub use template::Template;
 pub use text::{printable, shell_word, toml_string};

@@ -6,6 +6,7 @@ use std::{fmt, fs};
 use crate::glob::{name_matches, path_matches};
 use crate::host::{authority_of, parse_port};
 use crate::manifest::expand_path;
+use crate::requests::HttpPattern;
 use crate::subject::split_kind;
 use crate::{Caller, Error, Host, Subject, resolve};
 
@@ -32,6 +33,7 @@ enum Target {
         port: Option<u16>,
     },
     Name(String),
+    Http(HttpPattern),
 }
 
 impl Pattern {
@@ -43,6 +45,7 @@ impl Pattern {
         let (kind, target) = split_kind(text.trim())?;
         let target = match (kind, target.trim()) {
             ("host", text) => host(text)?,
+            ("http", text) => Target::Http(HttpPattern::parse(text)?),
             ("exec", name) if !name.contains(['/', '$']) => {
                 Target::Path { base: "/".into(), glob: format!("**/{name}") }
             }
@@ -68,7 +71,8 @@ impl Pattern {
                 .and_then(|path| path.strip_prefix(base).ok())
                 .is_some_and(|below| glob.is_empty() || path_matches(glob, &below.to_string_lossy())),
             (Target::Name(glob), _) => name_matches(glob, &subject.target()),
-            (Target::Host { .. }, _) => false,
+            (Target::Http(pattern), Subject::Http { method, url }) => pattern.matches(method, url),
+            (Target::Host { .. } | Target::Http(_), _) => false,
         }
     }
 }
@@ -82,6 +86,7 @@ impl fmt::Display for Pattern {
             Target::Host { glob, port: Some(port) } if glob.contains(':') => write!(f, "[{glob}]:{port}"),
             Target::Host { glob, port: Some(port) } => write!(f, "{glob}:{port}"),
             Target::Host { glob, port: None } | Target::Name(glob) => f.write_str(glob),
+            Target::Http(pattern) => pattern.fmt(f),
         }
     }
 }

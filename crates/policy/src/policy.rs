@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::{HostName, HostRule, Pattern, Template};
+use crate::{GitRule, HostName, HostRule, HttpRule, ModelRoute, Money, Pattern, Secret, Template};
 
 /// Where a rule came from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,6 +57,11 @@ pub struct Policy {
     /// Denials that are expected, and so never fail a run.
     pub quiet: Vec<Grant<Pattern>>,
     pub network: Network,
+    pub models: Vec<ModelRoute>,
+    pub secrets: Vec<Secret>,
+    /// The hosts of these, and of `git`, are in `capabilities.network` too.
+    pub http: Vec<HttpRule>,
+    pub git: Vec<GitRule>,
     /// The manifest first, then the files that it pulls in.
     pub sources: Vec<Source>,
 }
@@ -119,6 +124,12 @@ pub struct Limits {
     pub max_open_files: u64,
     pub max_file_mb: u64,
     pub max_record_mb: u64,
+    pub max_upload_kb: Option<u64>,
+    pub max_steps: Option<u64>,
+    pub max_tokens: Option<u64>,
+    pub max_cost_usd: Option<Money>,
+    pub max_cost_usd_per_day: Option<Money>,
+    pub max_cost_usd_per_month: Option<Money>,
 }
 
 impl Default for Limits {
@@ -132,6 +143,12 @@ impl Default for Limits {
             max_open_files: 16384,
             max_file_mb: 16384,
             max_record_mb: 4096,
+            max_upload_kb: None,
+            max_steps: None,
+            max_tokens: None,
+            max_cost_usd: None,
+            max_cost_usd_per_day: None,
+            max_cost_usd_per_month: None,
         }
     }
 }
@@ -141,6 +158,9 @@ impl Default for Limits {
 pub struct Network {
     pub resolve: BTreeMap<HostName, Grant<Pin>>,
     pub loopback: Loopback,
+    pub ca_files: Vec<Grant<PathBuf>>,
+    /// A URL that may hold a password, so it is never printed. Empty: no proxy, whatever the caller's variables say.
+    pub proxy: Option<Grant<String>>,
 }
 
 /// Where `[network] resolve` sends a name.
@@ -177,8 +197,8 @@ macro_rules! choice {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.write_str(match self {
                     $name::$first => $first_word,
                     $($name::$rest => $word),*
@@ -187,6 +207,7 @@ macro_rules! choice {
         }
     };
 }
+pub(crate) use choice;
 
 choice! {
     /// Whether the box's home lasts between runs.

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use crate::host::{authority_of, parse_port};
 use crate::manifest::{normal, without_tilde};
-use crate::{Caller, Error, Host};
+use crate::{Caller, Error, Host, Url, requests};
 
-const KINDS: &[&str] = &["read", "write", "exec", "host", "socket", "publish", "device", "syscall"];
-const KINDS_NOT_BUILT: &[&str] = &["http", "tool", "model", "agent"];
+const KINDS: &[&str] =
+    &["read", "write", "exec", "host", "socket", "publish", "device", "syscall", "http", "model", "tool"];
+const KINDS_NOT_BUILT: &[&str] = &["agent"];
 
 /// Something that a program does, or might.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -25,6 +26,13 @@ pub enum Subject {
     Publish(u16),
     Device(String),
     Syscall(String),
+    Http {
+        method: String,
+        url: Url,
+    },
+    Model(String),
+    /// A tool that a model's provider runs.
+    Tool(String),
 }
 
 impl Subject {
@@ -44,6 +52,9 @@ impl Subject {
             }
             "publish" => Subject::Publish(parse_port(target.trim())?),
             "device" => Subject::Device(target.trim().trim_start_matches("/dev/").to_owned()),
+            "http" => requests::subject(target)?,
+            "model" => Subject::Model(target.trim().to_owned()),
+            "tool" => Subject::Tool(target.trim().to_owned()),
             _ => Subject::Syscall(target.trim().to_owned()),
         })
     }
@@ -69,6 +80,9 @@ impl Subject {
             Subject::Publish(_) => "publish",
             Subject::Device(_) => "device",
             Subject::Syscall(_) => "syscall",
+            Subject::Http { .. } => "http",
+            Subject::Model(_) => "model",
+            Subject::Tool(_) => "tool",
         }
     }
 
@@ -80,7 +94,10 @@ impl Subject {
             }
             Subject::Host { host, port } => host.authority(*port),
             Subject::Publish(port) => port.to_string(),
-            Subject::Device(name) | Subject::Syscall(name) => name.clone(),
+            Subject::Device(name) | Subject::Syscall(name) | Subject::Model(name) | Subject::Tool(name) => {
+                name.clone()
+            }
+            Subject::Http { method, url } => format!("{method} {url}"),
         }
     }
 }
@@ -95,7 +112,7 @@ impl fmt::Display for Subject {
 pub(crate) fn split_kind(text: &str) -> Result<(&'static str, &str), Error> {
     let (word, target) = text.split_once(':').unwrap_or((text, ""));
     let word = word.trim().to_ascii_lowercase();
-    match KINDS.iter().find(|kind| **kind == word) {
+    match KINDS.iter().find(|kind| **kind == word && !(word == "http" && target.starts_with("//"))) {
         Some(kind) if target.trim().is_empty() => {
             Err(Error::new(format!("`{kind}:` needs a target after the colon")))
         }

@@ -6,7 +6,26 @@ use super::{Decision, Rules, Verdict, fix};
 use crate::address::{Reach, reach};
 use crate::{Flag, Grant, Host, HostRule, Hosts, Subject};
 
+impl HostRule {
+    /// Whether the rule names `host` on `port`.
+    pub fn covers(&self, host: &Host, port: u16) -> bool {
+        self.ports().contains(&port) && covers(&self.hosts, host)
+    }
+}
+
 impl Rules {
+    /// Whether an HTTP rule, a git rule or a secret needs to see the requests to a host.
+    pub fn inspects(&self, host: &Host, port: u16) -> bool {
+        let policy = &self.policy;
+        policy.http.iter().any(|rule| rule.host.covers(host, port))
+            || policy.git.iter().any(|rule| rule.repo.host_rule().covers(host, port))
+            || policy.secrets.iter().any(|secret| secret.is_for(host, port))
+    }
+
+    pub fn inspects_any(&self) -> bool {
+        !(self.policy.http.is_empty() && self.policy.git.is_empty() && self.policy.secrets.is_empty())
+    }
+
     /// Where `[network] resolve` sends a connection. A pin grants nothing by itself.
     pub fn pinned(&self, host: &Host, port: u16) -> Option<SocketAddr> {
         let Host::Name(name) = host else { return None };

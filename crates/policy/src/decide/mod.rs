@@ -4,6 +4,7 @@ mod devices;
 mod files;
 mod fix;
 mod hosts;
+mod models;
 mod probes;
 mod remedy;
 mod syscalls;
@@ -76,11 +77,11 @@ pub struct Decision {
 }
 
 impl Decision {
-    fn allow(reason: impl Into<Cow<'static, str>>) -> Decision {
+    pub(crate) fn allow(reason: impl Into<Cow<'static, str>>) -> Decision {
         Decision { verdict: Verdict::Allow, reason: reason.into(), fix: None, quiet: false, origin: None }
     }
 
-    fn deny(reason: impl Into<Cow<'static, str>>) -> Decision {
+    pub(crate) fn deny(reason: impl Into<Cow<'static, str>>) -> Decision {
         Decision { verdict: Verdict::Deny, ..Decision::allow(reason) }
     }
 
@@ -88,11 +89,11 @@ impl Decision {
         Decision { verdict: Verdict::Absent, ..Decision::allow("it does not exist on the host either") }
     }
 
-    fn by(self, origin: &Origin) -> Decision {
+    pub(crate) fn by(self, origin: &Origin) -> Decision {
         Decision { origin: Some(origin.clone()), ..self }
     }
 
-    fn fix(self, fix: impl Into<String>) -> Decision {
+    pub(crate) fn fix(self, fix: impl Into<String>) -> Decision {
         Decision { fix: Some(fix.into()), ..self }
     }
 
@@ -132,6 +133,9 @@ impl Rules {
             Subject::Publish(port) => self.publish(*port),
             Subject::Device(name) => self.device(name),
             Subject::Syscall(name) => syscalls::decide(name, self.policy.agent.nested),
+            Subject::Http { method, url } => self.http(method, url),
+            Subject::Model(name) => self.model(name),
+            Subject::Tool(name) => self.tool(name),
         };
         let is_probe =
             decision.verdict == Verdict::Deny && probes::is_harmless_attempt(subject, attempt, &self.view);

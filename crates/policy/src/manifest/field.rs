@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use toml_edit::{Item, TableLike, Value};
+use toml_edit::{ArrayOfTables, Item, Table, TableLike, Value};
 
 use super::file::File;
 use super::{unknown, values};
 use crate::text::toml_string;
-use crate::{Caller, Error, Grant, Origin};
+use crate::{Caller, Error, Grant, Money, Origin};
 
 /// How long a list or a table may be. It bounds the work of each decision.
 const MAX_ENTRIES: usize = 1024;
@@ -22,6 +22,7 @@ pub(super) struct Field<'a> {
     span: Range<usize>,
     value: Option<&'a Value>,
     table: Option<&'a dyn TableLike>,
+    tables: Option<&'a ArrayOfTables>,
 }
 
 impl<'a> Field<'a> {
@@ -29,7 +30,8 @@ impl<'a> Field<'a> {
         let field = |(name, item): (&'a str, &'a Item)| {
             let name_span = table.key(name).and_then(toml_edit::Key::span).unwrap_or(0..0);
             let span = item.as_value().and_then(Value::span).unwrap_or(name_span.clone());
-            Field { name, caller, file, name_span, span, value: item.as_value(), table: item.as_table_like() }
+            let (value, table, tables) = (item.as_value(), item.as_table_like(), item.as_array_of_tables());
+            Field { name, caller, file, name_span, span, value, table, tables }
         };
         table.iter().map(field).collect()
     }
@@ -46,7 +48,7 @@ impl<'a> Field<'a> {
         self.file.locate(error, &self.name_span)
     }
 
-    fn at_value(&self, error: Error) -> Error {
+    pub(super) fn at_value(&self, error: Error) -> Error {
         self.file.locate(error, &self.span)
     }
 
@@ -83,10 +85,33 @@ impl<'a> Field<'a> {
         self.entries(&format!("write {} = {{ \"name\" = \"value\" }}", self.name))
     }
 
-    fn entries(&self, hint: &str) -> Result<Vec<Field<'a>>, Error> {
+    pub(super) fn entries(&self, hint: &str) -> Result<Vec<Field<'a>>, Error> {
         let table = self.table.ok_or_else(|| self.must_be("a table", hint))?;
         self.bound(table.len())?;
         Ok(Field::all_of(table, self.file, self.caller))
+    }
+
+    /// The tables of `[[name]]`, or of a list of inline tables.
+    pub(super) fn tables(&self) -> Result<Vec<Field<'a>>, Error> {
+        let Some(tables) = self.tables else {
+            let hint = format!("write [[{}]], with two brackets, above each one", self.name);
+            return if self.is_list() { self.list() } else { Err(self.must_be("a list of tables", hint)) };
+        };
+        self.bound(tables.len())?;
+        let entry = |table: &'a Table| {
+            let span = table.span().unwrap_or(self.span.clone());
+            Field { name_span: span.clone(), span, table: Some(table), tables: None, ..*self }
+        };
+        Ok(tables.iter().map(entry).collect())
+    }
+
+    pub(super) fn is_list(&self) -> bool {
+        self.value.is_some_and(Value::is_array)
+    }
+
+    /// Reads each string of a list with `parse`.
+    pub(super) fn each<T>(&self, parse: fn(&str) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+        self.list()?.iter().map(|entry| entry.read(parse)).collect()
     }
 
     pub(super) fn list(&self) -> Result<Vec<Field<'a>>, Error> {
@@ -174,6 +199,30 @@ impl<'a> Field<'a> {
 
     pub(super) fn limit(&self) -> Result<u64, Error> {
         self.number(values::MAX_LIMIT)
+    }
+
+    pub(super) fn switch(&self) -> Result<bool, Error> {
+        let switch = self.value.and_then(Value::as_bool);
+        switch.ok_or_else(|| self.must_be("true or false", "write true or false, without quotes"))
+    }
+
+    /// A sum of money, which may be 0.
+    pub(super) fn usd(&self) -> Result<Money, Error> {
+        let usd = match self.value {
+            Some(Value::Float(usd)) => *usd.value(),
+            Some(Value::Integer(usd)) => *usd.value() as f64,
+            _ => return Err(self.must_be("a number", "write dollars as 2.5, with no quotes and no $")),
+        };
+        Money::from_usd(usd).ok_or_else(|| {
+            self.at_value(Error::new(format!("`{}` must be from 0 to {} dollars", self.name, Money::MAX_USD)))
+        })
+    }
+
+    pub(super) fn budget(&self) -> Result<Money, Error> {
+        Some(self.usd()?).filter(|sum| sum.0 > 0).ok_or_else(|| {
+            let error = Error::new(format!("`{}` must be more than 0", self.name));
+            self.at_value(error.hint("no value means \"unlimited\"; leave it out for no budget"))
+        })
     }
 
     pub(super) fn choice<T>(&self, words: &[&str], from_word: fn(&str) -> Option<T>) -> Result<T, Error> {

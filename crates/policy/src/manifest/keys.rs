@@ -1,7 +1,8 @@
 //! Every key of a manifest, in one table: its type, its meaning, and how it changes a policy.
 
+use super::entry::Part;
 use super::field::Field;
-use super::values;
+use super::{egress, routes, values};
 use crate::{Error, Grant, Home, Loopback, Nested, Observe, OnDenial, Pattern, Policy, Template};
 
 /// One key of a manifest.
@@ -28,6 +29,20 @@ pub enum Kind {
     Ports,
     /// A table of strings.
     Pairs,
+    /// `true` or `false`, with its default.
+    Switch(bool),
+    /// A number of US dollars.
+    Usd,
+    /// Where a key comes from.
+    Source,
+    /// One [`Kind::Source`], or a list of them.
+    Sources,
+    /// A table with these keys.
+    Table(&'static [Part]),
+    /// A list of such tables: `[[name]]`.
+    Tables(&'static [Part]),
+    /// Such tables under names of the user's: `[name.NAME]`.
+    Named(&'static [Part]),
 }
 
 const BACKENDS: &[&str] = &["native"];
@@ -63,6 +78,10 @@ const fn key(
 pub static KEYS: &[Key] = &[
     // The loader follows `extends` itself, before any key is set.
     key("", "extends", Kind::List, "Profiles and manifest files that this one builds on.", |_, _| Ok(())),
+    key("", "models", Kind::Tables(routes::PARTS), "Routes of the model gateway. The first that fits a call takes it.", routes::set),
+    key("", "secrets", Kind::Named(egress::SECRET), "Variables that hold a placeholder in the box, and the real value on the way out.", egress::secrets),
+    key("", "http", Kind::Tables(egress::HTTP), "Rules for a host's requests, by method and path.", egress::http),
+    key("", "git", Kind::Tables(egress::GIT), "Rules for git over HTTP, by repository and ref.", egress::git),
 
     scalar!("agent", "name", Kind::Text, "The agent's name, in records and for its persistent home.",
         |p, f| p.agent.name = Some(f.read(values::agent_name)?)),
@@ -110,6 +129,18 @@ pub static KEYS: &[Key] = &[
         |p, f| p.limits.max_file_mb = f.limit()?),
     scalar!("limits", "max_record_mb", Kind::Number, "MiB in the run's record.",
         |p, f| p.limits.max_record_mb = f.limit()?),
+    scalar!("limits", "max_upload_kb", Kind::Number, "KiB sent to hosts.",
+        |p, f| p.limits.max_upload_kb = Some(f.limit()?)),
+    scalar!("limits", "max_steps", Kind::Number, "Model calls.",
+        |p, f| p.limits.max_steps = Some(f.limit()?)),
+    scalar!("limits", "max_tokens", Kind::Number, "Tokens of all model calls, in and out.",
+        |p, f| p.limits.max_tokens = Some(f.limit()?)),
+    scalar!("limits", "max_cost_usd", Kind::Usd, "US dollars for the model calls of one run.",
+        |p, f| p.limits.max_cost_usd = Some(f.budget()?)),
+    scalar!("limits", "max_cost_usd_per_day", Kind::Usd, "US dollars a day, over all runs of this agent.",
+        |p, f| p.limits.max_cost_usd_per_day = Some(f.budget()?)),
+    scalar!("limits", "max_cost_usd_per_month", Kind::Usd, "US dollars a month, over all runs of this agent.",
+        |p, f| p.limits.max_cost_usd_per_month = Some(f.budget()?)),
 
     scalar!("policy", "on_denial", Kind::Choice(OnDenial::WORDS), "Whether a denial turns exit status 0 into 123, only warns, or ends the run.",
         |p, f| p.on_denial = f.choice(OnDenial::WORDS, OnDenial::from_word)?),
@@ -121,6 +152,9 @@ pub static KEYS: &[Key] = &[
     key("network", "resolve", Kind::Pairs, "Fixed addresses for host names.", resolve),
     scalar!("network", "loopback", Kind::Choice(Loopback::WORDS), "Which ports of its own loopback the box may use.",
         |p, f| p.network.loopback = f.choice(Loopback::WORDS, Loopback::from_word)?),
+    key("network", "ca_files", Kind::List, "PEM files of authorities to trust too, upstream and in the box.",
+        |p, f| f.add_paths_to(&mut p.network.ca_files)),
+    key("network", "proxy", Kind::Text, "The proxy that leads out of this network. Absent: the caller's. Empty: none.", egress::proxy),
 ];
 
 pub(super) fn find(table: &str, name: &str) -> Option<&'static Key> {

@@ -1,11 +1,15 @@
 //! From a manifest and the files that it extends to a [`Policy`].
 
+mod egress;
+mod entry;
 mod field;
 mod file;
 mod flags;
 mod keys;
 mod named;
 mod profiles;
+mod routes;
+mod sources;
 mod unknown;
 mod values;
 
@@ -13,6 +17,7 @@ use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+pub use entry::Part;
 pub use flags::Flag;
 pub use keys::{KEYS, Key, Kind};
 pub use named::{AgentName, Draft};

@@ -5,27 +5,9 @@ use crate::Error;
 
 /// Keys that are planned, by table. Ignoring one would promise a protection that is not there.
 const NOT_BUILT: &[(&str, &[&str])] = &[
-    (
-        "",
-        &[
-            "http",
-            "git",
-            "secrets",
-            "models",
-            "tools",
-            "flow",
-            "leak",
-            "delegates",
-            "agents",
-            "channels",
-            "never",
-        ],
-    ),
+    ("", &["tools", "flow", "leak", "delegates", "agents", "channels", "never"]),
     ("agent", &["image"]),
-    ("limits", &["max_upload_kb", "max_steps", "max_tokens"]),
-    ("limits", &["max_cost_usd", "max_cost_usd_per_day", "max_cost_usd_per_month"]),
     ("policy", &["ask", "ask_timeout_sec", "approver"]),
-    ("network", &["ca_files", "proxy"]),
 ];
 
 /// Values that are planned, by key.
@@ -83,6 +65,13 @@ pub(super) fn key(table: &str, name: &str) -> Error {
         }
     };
     Error::new(format!("unknown key `{name}`{}", within(table))).hint(hint)
+}
+
+/// For a key in a table that has the keys `names`.
+pub(super) fn part(title: &str, name: &str, names: &[&str]) -> Error {
+    let name: String = name.chars().take(MAX_NAME).collect();
+    Error::new(format!("unknown key `{name}` in {title}"))
+        .hint(format!("its keys are `{}`", names.join("`, `")))
 }
 
 fn within(table: &str) -> String {

@@ -41,6 +41,7 @@ impl Rules {
         let mut escapes = files::paths(self, ceiling, rights);
         escapes.extend(files::programs(self, ceiling));
         escapes.extend(hosts::compare(self, ceiling));
+        escapes.extend(crate::requests::escapes(self, ceiling));
         let granted = &self.policy.capabilities;
         let devices = granted.devices.iter().map(|name| (Subject::Device(name.value.clone()), &name.origin));
         let ports = granted.publish.iter().map(|port| (Subject::Publish(port.value), &port.origin));

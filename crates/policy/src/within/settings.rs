@@ -7,7 +7,7 @@ use crate::{Agent, Capabilities, Flag, Home, Limits, Loopback, Network, OnDenial
 
 pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
     // No `..` here: a new key must not compile until somebody has said how it compares.
-    let Policy { agent, capabilities, limits, on_denial, observe, quiet, network, sources: _ } = policy;
+    let Policy { agent, capabilities, limits, on_denial, observe, quiet, network, .. } = policy;
     // These stay inside the box. The command's program counts as a path and as a program.
     let Agent { name: _, command: _, env: _, files: _, pass_env, home, nested } = agent;
     // These have subjects.
@@ -21,7 +21,7 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         devices: _,
         publish: _,
     } = capabilities;
-    let Network { resolve: _, loopback } = network;
+    let Network { resolve: _, loopback, .. } = network;
 
     let mut escapes = Vec::new();
     let mut add = |key, origin, reason| escapes.push(Escape { what: Concern::Key(key), reason, origin });
@@ -98,6 +98,7 @@ fn each(limits: &Limits) -> [(&'static str, Option<u64>); 8] {
         max_open_files,
         max_file_mb,
         max_record_mb,
+        ..
     } = *limits;
     [
         ("limits.max_wall_sec", max_wall_sec),

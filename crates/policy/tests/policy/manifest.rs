@@ -65,7 +65,7 @@ pub fn paths(grants: &[Grant<PathBuf>]) -> Vec<&str> {
 
 #[test]
 fn every_key_is_read() {
-    let Policy { agent, capabilities, limits, on_denial, observe, quiet, network, sources } =
+    let Policy { agent, capabilities, limits, on_denial, observe, quiet, network, sources, .. } =
         parse(FULL).unwrap();
     let env = BTreeMap::from([("GOAL".into(), "${URL}".into()), ("URL".into(), "u".into())]);
     let command: Vec<_> = agent.command.iter().map(|word| word.expand(&env).unwrap()).collect();
@@ -97,6 +97,7 @@ fn every_key_is_read() {
         max_open_files: 6,
         max_file_mb: 7,
         max_record_mb: 8,
+        ..Limits::default()
     };
     assert_eq!(limits, expected);
     assert_eq!((on_denial, observe, network.loopback), (OnDenial::Warn, Observe::All, Loopback::Services));
@@ -223,7 +224,10 @@ fn each_key_takes_the_type_that_the_table_gives() {
             Kind::List if key.name.ends_with("command") => (vec!["['a']".to_owned()], "[1]"),
             Kind::List => (vec!["[]".to_owned()], "[1]"),
             Kind::Ports => (vec!["[1]".to_owned()], "['1']"),
-            Kind::Pairs => (vec!["{}".to_owned()], "[]"),
+            Kind::Pairs | Kind::Named(_) => (vec!["{}".to_owned()], "[]"),
+            Kind::Tables(_) => (vec!["[]".to_owned()], "{}"),
+            Kind::Usd => (vec!["1".to_owned(), "0.5".to_owned()], "\"1\""),
+            kind => panic!("only a table's part is of the kind {kind:?}"),
         };
         assert!(good.iter().all(|value| set(value).is_ok()) && set(bad).is_err(), "{}", key.name);
     }

@@ -1,0 +1,68 @@
+//! The routes of the model gateway.
+
+use serde::Serialize;
+
+use crate::glob::name_matches;
+use crate::policy::choice;
+use crate::{KeySource, Money, Origin, Policy, Url};
+
+choice! {
+    /// The protocol that a provider speaks.
+    Api { Openai = "openai", Anthropic = "anthropic" }
+}
+choice! {
+    /// What becomes of personal data on its way to a provider. Each choice lets more through than `Refuse`.
+    PersonalData { Mask = "mask", Refuse = "refuse", Allow = "allow" }
+}
+
+/// What a million tokens cost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Price {
+    pub input: Money,
+    pub output: Money,
+    pub cache_read: Money,
+    pub cache_write: Money,
+}
+
+/// One `[[models]]` table.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ModelRoute {
+    pub name: String,
+    pub api: Api,
+    /// As the provider's SDK takes it. The path has no trailing slash, so it may be empty.
+    pub url: Url,
+    /// The first that is set counts. Empty: the server needs none.
+    pub key: Vec<KeySource>,
+    /// Another route with the same API. Fallbacks never go round.
+    pub fallback: Option<String>,
+    /// Globs of models. `None` allows any.
+    pub allow: Option<Vec<String>>,
+    pub price: Option<Price>,
+    pub personal_data: PersonalData,
+    pub private_data: bool,
+    /// Globs of the provider's own tools.
+    pub hosted_tools: Vec<String>,
+    pub origin: Origin,
+}
+
+impl ModelRoute {
+    pub fn allows(&self, model: &str) -> bool {
+        self.allow.as_ref().is_none_or(|globs| globs.iter().any(|glob| name_matches(glob, model)))
+    }
+
+    pub fn allows_hosted(&self, tool: &str) -> bool {
+        self.hosted_tools.iter().any(|glob| name_matches(glob, tool))
+    }
+}
+
+impl Policy {
+    /// The route that takes a call: the first whose `api` and `allow` fit.
+    pub fn route_for(&self, api: Api, model: &str) -> Option<&ModelRoute> {
+        self.models.iter().find(|route| route.api == api && route.allows(model))
+    }
+
+    pub fn fallback_of(&self, route: &ModelRoute) -> Option<&ModelRoute> {
+        let name = route.fallback.as_ref()?;
+        self.models.iter().find(|other| other.name == *name)
+    }
+}
