@@ -1,7 +1,7 @@
 //! The closing words of a run: what was denied, which limits were reached, and what to look at.
 
-use stockade_gate::{Denial, Flag, Limit, Summary};
-use stockade_policy::printable;
+use stockade_gate::{Denial, Flag, Limit, Spend, Summary};
+use stockade_policy::{Money, printable};
 
 /// The most rows of denials, and of flagged files.
 const MAX_ROWS: usize = 10;
@@ -18,7 +18,28 @@ const MAX_ADVICE: usize = 600;
 pub fn closing(run: &str, summary: &Summary) -> String {
     // Why the run stopped comes last, where the eye falls.
     let limits: String = summary.limits.iter().map(|limit| reached(run, limit)).collect();
-    denied(run, summary) + &flagged(run, summary) + &limits
+    let spend = match summary.spend.calls {
+        0 => String::new(),
+        calls => {
+            format!("stockade: run {run} made {}: {}\n", counted(calls, "model call"), spent(&summary.spend))
+        }
+    };
+    spend + &denied(run, summary) + &flagged(run, summary) + &limits
+}
+
+/// `300 tokens in (200 cached), 60 out, $0.0012`.
+pub fn spent(spend: &Spend) -> String {
+    let Spend { usage, cost_usd, unsettled, unpriced, masked, .. } = *spend;
+    let cached = if usage.cache_read > 0 { format!(" ({} cached)", usage.cache_read) } else { String::new() };
+    let parts = [
+        Some(format!("{} in{cached}, {} out", counted(usage.all_input(), "token"), usage.output)),
+        cost_usd.map(|cost| Money(cost.0).to_string()),
+        (unpriced > 0 && cost_usd.is_some()).then(|| format!("{} with no price", counted(unpriced, "call"))),
+        usage.estimated.then(|| "in part an estimate".to_owned()),
+        (unsettled > 0).then(|| format!("{} not ended", counted(unsettled, "call"))),
+        (masked > 0).then(|| format!("personal data masked {}", counted(masked, "time"))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 /// `1 thing`, `2 things`.

@@ -1,17 +1,20 @@
 //! `stockade show`: a readable account of one run, from its record.
 
+mod story;
+
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use stockade_gate::{Connections, Denial, Flag, Limit, Summary};
+use stockade_gate::{Connections, Denial, Flag, Limit, Spend, Summary};
 use stockade_policy::{Caller, printable};
 use stockade_record::{Break, Chain, Ending, Event, Overview, Store, Verdict};
 
+use self::story::{Story, Turn};
 use super::runs::{command_line, duration, local_time};
 use super::trace::chain_status;
 use crate::error::Result;
 use crate::output;
-use crate::summary::{by, counted};
+use crate::summary::{by, counted, spent};
 
 /// The most entries in each list of an account. `trace` has the rest.
 const MAX_LISTED: usize = 4096;
@@ -32,13 +35,15 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     let overview = run.overview();
     let mut reader = run.read()?;
     let (mut summary, mut facts) = (Summary::listing(MAX_LISTED), Facts::default());
+    let mut story = Story::default();
     while let Some(line) = reader.next_line()? {
         if let Some(entry) = line.entry {
             summary.add(&entry.event);
+            story.add(&entry.event);
             facts.add(entry.event);
         }
     }
-    let account = Account::new(overview, facts, summary, reader.chain());
+    let account = Account::new(overview, facts, summary, story, reader.chain());
     if args.json {
         output::json(&account)?;
     } else {
@@ -58,6 +63,7 @@ struct Facts {
     programs: Tally,
     written: Tally,
     connections: Tally,
+    requests: Tally,
 }
 
 impl Facts {
@@ -72,6 +78,7 @@ impl Facts {
             "exit" => (self.ending, self.message) = (event.ending, event.reason.map(String::from)),
             "exec" if allowed => self.programs.add(&event),
             "write" if allowed => self.written.add(&event),
+            "http" | "tool" if allowed => self.requests.add(&event),
             // With no port it is only a lookup.
             "host" if !event.target.contains(':') => {}
             "host" | "socket" | "publish" if allowed || event.closes.is_some() => {
@@ -148,6 +155,8 @@ struct Account {
     #[serde(flatten)]
     facts: Facts,
     traffic: Connections,
+    spend: Spend,
+    turns: Vec<Turn>,
     denied: Vec<Denial>,
     quiet_denials: u64,
     limits: Vec<Limit>,
@@ -166,15 +175,17 @@ struct Integrity {
 }
 
 impl Account {
-    fn new(run: Overview, facts: Facts, summary: Summary, chain: &Chain) -> Account {
+    fn new(run: Overview, facts: Facts, summary: Summary, story: Story, chain: &Chain) -> Account {
         let Chain { events, torn, broken } = chain.clone();
-        let overflowed =
-            [&facts.programs, &facts.written, &facts.connections].iter().any(|list| list.overflowed);
+        let lists = [&facts.programs, &facts.written, &facts.connections, &facts.requests];
+        let overflowed = story.overflowed || lists.iter().any(|list| list.overflowed);
         Account {
             // The last line gives this count only for a run that ended.
             run: Overview { denials: Some(summary.denied), ..run },
             facts,
             traffic: summary.connections,
+            spend: summary.spend,
+            turns: story.into_turns(),
             truncated: overflowed || summary.denied_unlisted > 0 || summary.flags_unlisted > 0,
             denied: summary.denials,
             quiet_denials: summary.quiet,
@@ -189,9 +200,11 @@ impl Account {
         let flags: Vec<_> =
             self.flags.iter().map(|flag| vec![flag.path.clone(), flag.reason.clone()]).collect();
         let mut text = self.head()
+            + &self.turns.iter().map(Turn::text).collect::<String>()
             + &self.facts.programs.section("Programs", plain)
             + &self.facts.written.section("Files written", plain)
             + &self.facts.connections.section("Connections", connection_row)
+            + &self.facts.requests.section("Requests and tools", plain)
             + &explained("Denied", self.denied.iter().map(denial_entry))
             + &explained("Limits", self.limits.iter().map(limit_entry))
             + &section("Check before use outside the box", &flags);
@@ -214,6 +227,7 @@ impl Account {
             None if self.chain.torn => format!("{events}, chain intact; an unfinished last line is left out"),
             None => format!("{events}, chain intact"),
         };
+        let calls = self.spend.calls;
         let fields = [
             ("run", Some(run.id.clone())),
             ("agent", run.agent.clone()),
@@ -225,6 +239,7 @@ impl Account {
             ("duration", run.duration_ms.map(duration)),
             ("state", Some(format!("{}{status}", <&str>::from(run.state)))),
             ("message", facts.message.clone()),
+            ("spend", (calls > 0).then(|| format!("{}: {}", counted(calls, "model call"), spent(&self.spend)))),
             ("record", Some(record)),
         ];
         let rows = fields.into_iter().filter_map(|(name, value)| Some(vec![name.to_owned(), value?]));

@@ -4,22 +4,40 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use stockade_host::Survey;
-use stockade_services::{GATEWAY, PROXY_PORT};
+use stockade_policy::Api;
+use stockade_services::{GATEWAY, LOCAL_PORT, PROXY_PORT};
 
 use crate::error::Result;
 
 pub type Environment = BTreeMap<OsString, OsString>;
 
 /// The box's own servers, and the host's declared ports, are reached directly.
-const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8,.localhost,stockade";
+const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8,.localhost,stockade,198.18.0.1";
 
-pub fn for_box(survey: &Survey, run: &str, goal: Option<OsString>) -> Result<Environment> {
+/// What the box shows in place of a key. It is worth nothing outside the box, or after the run.
+pub fn token() -> Result<String> {
+    let mut bytes = [0; 16];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    // Claude Code knows a key by its last 20 characters, and asks about each new one.
+    Ok(format!("{:032x}-stockade-box-run-key", u128::from_ne_bytes(bytes)))
+}
+
+pub fn for_box(survey: &Survey, run: &str, token: &str, goal: Option<OsString>) -> Result<Environment> {
     let agent = &survey.rules.policy.agent;
     let mut env = survey.env.clone();
     let mut set = |name: &str, value: OsString| env.insert(name.into(), value);
     set("STOCKADE_RUN", run.into());
     set("STOCKADE_AGENT", agent.name.clone().unwrap_or_default().into());
     set("STOCKADE_GOAL", goal.unwrap_or_default());
+    set("STOCKADE_RUN_TOKEN", token.into());
+    for route in &survey.rules.policy.models {
+        let (provider, path) = match route.api {
+            Api::Openai => ("OPENAI", "/v1"),
+            Api::Anthropic => ("ANTHROPIC", ""),
+        };
+        set(&format!("{provider}_BASE_URL"), format!("http://{GATEWAY}:{LOCAL_PORT}{path}").into());
+        set(&format!("{provider}_API_KEY"), token.into());
+    }
     let proxy = format!("http://{GATEWAY}:{PROXY_PORT}");
     for (name, value) in [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", NO_PROXY)] {
         set(name, value.into());

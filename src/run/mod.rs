@@ -1,10 +1,13 @@
 //! `stockade run`: from a manifest to a box, and from the box's end to an exit status.
 
+mod certificates;
 mod environment;
 mod lookup;
 mod observe;
+mod outside;
 mod plan;
 mod sockets;
+mod sources;
 mod supervise;
 
 use std::ffi::OsString;
@@ -17,7 +20,9 @@ use stockade_host::{CommandError, Purpose, Survey};
 use stockade_policy::{Caller, Observe, OnDenial, Policy, Source, Template};
 use stockade_record::{Store, Trace};
 use stockade_sandbox::{Interrupt, Plan, Sandbox};
+use stockade_services::Setup;
 
+use self::supervise::Served;
 use crate::error::{Error, Result};
 use crate::manifest::ManifestArgs;
 use crate::{output, summary};
@@ -94,6 +99,9 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     let sandbox = sandbox?;
     let (uid, gid) = stockade_sandbox::box_ids();
     let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
+    let mut read = sources::read(&mut survey, caller)?;
+    survey.env.append(&mut read.env);
+    let (authority, extra_roots) = certificates::prepare(&mut survey, caller)?;
     let is_descriptor = |word: &&OsString| word.as_encoded_bytes().starts_with(b"/dev/fd/") && word.len() > 9;
     survey.warnings.extend(args.command.iter().find(is_descriptor).map(|word| {
         format!(
@@ -117,25 +125,32 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
         }
     };
     let published = publish(&survey.rules.policy)?;
-    let mut writer =
-        Store::new(&caller.state_dir()).create(survey.rules.policy.limits.max_record_mb << 20)?;
+    let store = Store::new(&caller.state_dir());
+    let mut writer = store.create(survey.rules.policy.limits.max_record_mb << 20)?;
     if let Some(path) = &args.trace {
         writer.copy_to(open_trace(&caller.cwd.join(path), caller, &mut survey)?);
     }
     let (id, folder) = (writer.id().to_owned(), writer.folder().to_owned());
-    let env = environment::for_box(&survey, &id, args.goal)?;
+    let token = environment::token()?;
+    let env = environment::for_box(&survey, &id, &token, args.goal)?;
+    read.check(&env)?;
     let plan = plan::for_box(&survey, program, env, level)?;
     let start = describe(&survey, &plan, level);
     let starting = sandbox.start(plan).map_err(with_cure)?;
     let gate = Arc::new(Gate::new(survey.rules.clone(), writer, start)?);
+    if let Some(name) = &survey.rules.policy.agent.name {
+        gate.keep_spend(store.ledger(name, &id));
+    }
 
-    let end = supervise::supervise(starting, &survey, program, &gate, published, &folder, level);
+    let sources::Read { keys, secrets, company, .. } = read;
+    let served = Served { published, setup: Setup { token, keys, secrets, authority, extra_roots, company } };
+    let end = supervise::supervise(starting, &survey, program, &gate, served, &folder, level);
     let mut end = end.unwrap_or_else(|error| End::failed(ERROR, error));
     let interrupt =
         end.interrupt.take().filter(|_| end.status == INTERRUPTED && end.ending == Ending::Signalled);
     let failed_by_itself = end.ending == Ending::Exited && (1..128).contains(&end.status);
     let status = conclude(end, &gate, &id, args.quiet);
-    if failed_by_itself && level == Observe::Light && gate.denials() == 0 && !args.quiet {
+    if failed_by_itself && status != LIMIT && level == Observe::Light && gate.denials() == 0 && !args.quiet {
         output::note(&format!(
             "exit status {status}; if a file seemed missing, --trace FILE shows the denied reads too"
         ));
@@ -228,7 +243,11 @@ fn conclude(mut end: End, gate: &Gate, id: &str, quiet: bool) -> u8 {
         OnDenial::Abort => matches!(end.ending, Ending::Exited | Ending::Signalled),
         OnDenial::Warn => false,
     };
-    if fails && gate.denials() > 0 {
+    // A spent budget only refuses calls. A program that then fails was stopped by it all the same.
+    let starved = gate.ran_out() && (fails || end.ending == Ending::Exited && end.status != 0);
+    if starved || gate.is_stopped() && end.ending != Ending::Error {
+        end = End::new(LIMIT, Ending::Limit);
+    } else if fails && gate.denials() > 0 {
         end = End::new(DENIED, Ending::Denied);
     }
     if let Err(fault) = gate.finish(end.status, end.ending, end.message.as_deref()) {

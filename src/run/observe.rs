@@ -99,14 +99,22 @@ impl Watcher {
 
     /// Whether the rules allow a step that is none of the services', and so is recorded only if observed.
     fn allows(&self, actor: &Actor, subject: &Subject, found: Found) -> bool {
+        self.settle(actor, subject, self.decide(actor, subject, found))
+    }
+
+    fn decide(&self, actor: &Actor, subject: &Subject, found: Found) -> Decision {
         let attempt = Attempt { program: actor.program.as_deref().map(Path::new), ..Attempt::default() };
-        self.settle(actor, subject, self.gate.rules().decide_attempt(subject, found, attempt))
+        self.gate.rules().decide_attempt(subject, found, attempt)
     }
 
     fn settle(&self, actor: &Actor, subject: &Subject, decision: Decision) -> bool {
+        self.settle_for(None, actor, subject, decision)
+    }
+
+    fn settle_for(&self, call: Option<&str>, actor: &Actor, subject: &Subject, decision: Decision) -> bool {
         match self.level {
             Observe::Off => decision.verdict == Verdict::Allow,
-            _ => self.gate.settle(actor, subject, decision, Observe::Light).allowed(),
+            _ => self.gate.settle_for(call, actor, subject, decision, Observe::Light).allowed(),
         }
     }
 
@@ -190,7 +198,9 @@ impl Watcher {
             return fail(Errno::PERM);
         }
         let (subject, found) = self.denied_interpreter(call, target).unwrap_or((subject, found));
-        match (self.allows(actor, &subject, found), found) {
+        let decision = self.decide(actor, &subject, found);
+        let asked = self.gate.call_behind(|| call.arguments());
+        match (self.settle_for(asked.as_deref(), actor, &subject, decision), found) {
             (true, _) => Answer::Continue,
             (false, Found::InBox) => refuse(&Errno::PERM.into()),
             // The answer must not tell that the host has the interpreter.

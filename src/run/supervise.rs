@@ -15,7 +15,7 @@ use stockade_gate::{Actor, Ending, Fault, Gate};
 use stockade_host::{Survey, Watch};
 use stockade_policy::{Limits, Observe, OnDenial, Place, Subject, printable};
 use stockade_sandbox::{BoxFiles, Handles, Happening, Meter, Running, Starting, Status};
-use stockade_services::Services;
+use stockade_services::{Services, Setup};
 
 use super::observe::{SCRIPT_HEAD_BYTES, SharedNotes, Watcher};
 use super::{DENIED, ERROR, End, LIMIT, NOT_EXECUTABLE, NOT_FOUND, with_cure};
@@ -35,18 +35,24 @@ const LAST_OUTPUT: Duration = Duration::from_secs(1);
 /// A run is stopped when this many of its changes to a repository had to be undone.
 const MAX_UNDONE: usize = 10;
 
+/// What the services start with.
+pub struct Served {
+    pub published: Vec<(u16, TcpListener)>,
+    pub setup: Setup,
+}
+
 pub fn supervise(
     starting: Starting,
     survey: &Survey,
     program: &Path,
     gate: &Arc<Gate>,
-    published: Vec<(u16, TcpListener)>,
+    Served { published, setup }: Served,
     run_folder: &Path,
     level: Observe,
 ) -> Result<End> {
     // This much is done while init builds the box.
     stockade_sandbox::configure_c_library();
-    let services = Arc::new(Services::new(gate.clone(), starting.init_pid()));
+    let services = Arc::new(Services::new(gate.clone(), starting.init_pid(), setup));
     let (hand_over, handed) = mpsc::sync_channel::<Watcher>(1);
     starting.spawn(move || handed.recv().into_iter().for_each(Watcher::serve))?;
     let aborts = gate.rules().policy.on_denial == OnDenial::Abort;
@@ -231,6 +237,7 @@ impl Supervisor<'_> {
         match self.gate.flush() {
             Err(Fault::TooLarge) => Some(End::new(LIMIT, Ending::Limit)),
             Err(fault) => Some(End::failed(ERROR, fault)),
+            Ok(()) if self.gate.is_stopped() => Some(End::new(LIMIT, Ending::Limit)),
             Ok(()) => self.notes.lock().fault.take().map(|fault| End::failed(ERROR, with_cure(fault))),
         }
     }

@@ -6,14 +6,18 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use stockade_policy::{Decision, Found, Host, Observe, Rules, Subject, Verdict, shell_word};
-use stockade_record::{self as record, Actor, Ending, Error, Event, Fault, Start, Writer, path_text};
+use stockade_record::{self as record, Actor, Ending, Error, Event, Fault, Ledger, Start, Writer, path_text};
 
 use crate::Summary;
+use crate::model::Spending;
+use crate::turns::Turns;
 
 /// Shared by everything that watches or serves one box.
 pub struct Gate {
     rules: Rules,
     log: Mutex<Log>,
+    /// Never held together with `log`.
+    pub(crate) spending: Mutex<Spending>,
     /// Ends the box, under `on_denial = "abort"`.
     abort: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
@@ -32,13 +36,16 @@ impl Step {
     }
 }
 
-struct Log {
+pub(crate) struct Log {
+    pub(crate) turns: Turns,
     writer: Writer,
     summary: Summary,
     fault: Option<Fault>,
     finished: bool,
     /// The denials that can fail the run.
     failing: u64,
+    /// A service has met a limit that ends the run.
+    stopped: bool,
 }
 
 impl Gate {
@@ -55,8 +62,19 @@ impl Gate {
             observe: Some(start.observe.into()),
             ..Event::new("start", line)
         })?;
-        let log = Log { writer, summary: Summary::default(), fault: None, finished: false, failing: 0 };
-        Ok(Gate { rules, log: Mutex::new(log), abort: OnceLock::new() })
+        let (turns, summary) = (Turns::default(), Summary::default());
+        let log = Log { turns, writer, summary, fault: None, finished: false, failing: 0, stopped: false };
+        Ok(Gate { rules, log: Mutex::new(log), spending: Mutex::default(), abort: OnceLock::new() })
+    }
+
+    /// Keeps the cost of each model call in the agent's ledger, which the budgets for a day and a month need.
+    pub fn keep_spend(&self, ledger: Ledger) {
+        lock(&self.spending).ledger = Some(ledger);
+    }
+
+    /// Whether a budget has refused a step.
+    pub fn ran_out(&self) -> bool {
+        lock(&self.spending).ran_out
     }
 
     pub fn rules(&self) -> &Rules {
@@ -76,13 +94,30 @@ impl Gate {
     /// Records a decision on a step that `level` is the lowest to see. If the run sees it only because it
     /// is traced, a denial does not fail the run.
     pub fn settle(&self, actor: &Actor, subject: &Subject, decision: Decision, level: Observe) -> Step {
-        match self.record(decided(actor, subject, &decision), level) {
+        self.settle_for(None, actor, subject, decision, level)
+    }
+
+    /// As [`Gate::settle`], for a step that the tool call with the id `call` asked for.
+    pub fn settle_for(
+        &self,
+        call: Option<&str>,
+        actor: &Actor,
+        subject: &Subject,
+        decision: Decision,
+        level: Observe,
+    ) -> Step {
+        match self.record(Event { call: call.map(Cow::from), ..decided(actor, subject, &decision) }, level) {
             Some(seq) => Step { seq, decision },
             None => Step { seq: 0, decision: unrecorded() },
         }
     }
 
-    fn record(&self, event: Event, level: Observe) -> Option<u64> {
+    /// Records what is no decision.
+    pub(crate) fn note(&self, event: Event) -> Option<u64> {
+        self.log().record(event)
+    }
+
+    pub(crate) fn record(&self, event: Event, level: Observe) -> Option<u64> {
         let fails =
             event.verdict == Some(record::Verdict::Deny) && !event.quiet && self.rules.policy.sees(level);
         let mut log = self.log();
@@ -146,6 +181,17 @@ impl Gate {
         self.log().limit(key, reason, stopped);
     }
 
+    /// Records that the limit `key` ends the run.
+    pub fn stop(&self, key: &str, reason: &str) {
+        let mut log = self.log();
+        log.limit(key, reason, true);
+        log.stopped = true;
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.log().stopped
+    }
+
     /// Records a written file that a person should look at.
     pub fn flag(&self, path: &Path, reason: &str) {
         self.log().remark(Event { reason: Some(reason.into()), ..Event::at("flag", path) });
@@ -189,10 +235,14 @@ impl Gate {
         }
     }
 
-    fn log(&self) -> MutexGuard<'_, Log> {
-        // A panic ends the process, so no holder of this lock leaves it half changed.
-        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn log(&self) -> MutexGuard<'_, Log> {
+        lock(&self.log)
     }
+}
+
+/// A panic ends the process, so no holder of a lock leaves it half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Log {
@@ -220,6 +270,9 @@ impl Log {
     }
 
     fn append(&mut self, event: &mut Event) -> Option<u64> {
+        if event.turn == 0 {
+            event.turn = self.turns.current;
+        }
         self.writer.append(event).map_err(|fault| self.fail(fault)).ok()
     }
 
@@ -253,7 +306,7 @@ impl Log {
     }
 }
 
-fn about<'a>(actor: &'a Actor, subject: &'a Subject) -> Event<'a> {
+pub(crate) fn about<'a>(actor: &'a Actor, subject: &'a Subject) -> Event<'a> {
     match subject {
         Subject::Read(path) | Subject::Write(path) | Subject::Exec(path) | Subject::Socket(path) => {
             Event::at(subject.kind(), path).by(actor)
@@ -262,7 +315,7 @@ fn about<'a>(actor: &'a Actor, subject: &'a Subject) -> Event<'a> {
     }
 }
 
-fn decided<'a>(actor: &'a Actor, subject: &'a Subject, decision: &'a Decision) -> Event<'a> {
+pub(crate) fn decided<'a>(actor: &'a Actor, subject: &'a Subject, decision: &'a Decision) -> Event<'a> {
     let mut event = about(actor, subject);
     event.verdict = Some(match decision.verdict {
         Verdict::Allow => record::Verdict::Allow,
@@ -275,7 +328,11 @@ fn decided<'a>(actor: &'a Actor, subject: &'a Subject, decision: &'a Decision) -
     event
 }
 
-fn unrecorded() -> Decision {
-    let reason = "the run's record takes no more events, and nothing is allowed unrecorded".into();
-    Decision { verdict: Verdict::Deny, reason, fix: None, quiet: false, origin: None }
+/// A denial that the rules do not make.
+pub(crate) fn refusal(reason: impl Into<Cow<'static, str>>, fix: Option<String>) -> Decision {
+    Decision { verdict: Verdict::Deny, reason: reason.into(), fix, quiet: false, origin: None }
+}
+
+pub(crate) fn unrecorded() -> Decision {
+    refusal("the run's record takes no more events, and nothing is allowed unrecorded", None)
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use stockade_record::{Event, Verdict};
+use stockade_record::{Cost, Event, Usage, Verdict};
 
 /// How many denied subjects of each kind a live run keeps. The bound is by kind, so that a flood of
 /// denied files cannot crowd out one denied host.
@@ -27,6 +27,7 @@ pub struct Summary {
     pub flags: Vec<Flag>,
     pub flags_unlisted: u64,
     pub connections: Connections,
+    pub spend: Spend,
     /// The turn of the latest denial.
     pub turn: u64,
     max_listed: usize,
@@ -70,10 +71,43 @@ pub struct Connections {
 impl Connections {
     /// Counts the event if it is the end of a connection.
     pub fn add(&mut self, event: &Event) {
-        if event.closes.is_some() {
+        if event.closes.is_some() && event.usage.is_none() {
             self.count += 1;
             self.bytes_sent = self.bytes_sent.saturating_add(event.bytes_sent.unwrap_or(0));
             self.bytes_received = self.bytes_received.saturating_add(event.bytes_received.unwrap_or(0));
+        }
+    }
+}
+
+/// Totals over model calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Spend {
+    pub calls: u64,
+    /// Calls whose end is not in the record.
+    pub unsettled: u64,
+    pub usage: Usage,
+    /// Of the calls whose route has a price.
+    pub cost_usd: Option<Cost>,
+    pub unpriced: u64,
+    /// How often personal data was masked. A conversation is sent again with each call, and counts again.
+    pub masked: u64,
+}
+
+impl Spend {
+    pub fn add(&mut self, event: &Event) {
+        if event.endpoint.is_some() {
+            self.calls += 1;
+            self.unsettled += 1;
+            self.masked = event.masked.values().copied().fold(self.masked, u64::saturating_add);
+        }
+        let Some(usage) = &event.usage else { return };
+        self.unsettled = self.unsettled.saturating_sub(1);
+        self.usage.add(usage);
+        match event.cost_usd {
+            Some(cost) => {
+                self.cost_usd = Some(Cost(self.cost_usd.unwrap_or_default().0.saturating_add(cost.0)))
+            }
+            None => self.unpriced += 1,
         }
     }
 }
@@ -96,6 +130,7 @@ impl Summary {
             flags: Vec::new(),
             flags_unlisted: 0,
             connections: Connections::default(),
+            spend: Spend::default(),
             turn: 0,
             max_listed,
             places: BTreeMap::new(),
@@ -104,6 +139,7 @@ impl Summary {
 
     pub fn add(&mut self, event: &Event) {
         self.connections.add(event);
+        self.spend.add(event);
         match (&*event.kind, event.verdict) {
             ("limit", _) => self.add_limit(event),
             ("flag", _) if self.flags.len() >= self.max_listed => self.flags_unlisted += 1,

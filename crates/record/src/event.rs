@@ -1,6 +1,7 @@
 //! One event, as it is written and read.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::text::{MAX_TEXT, cut, cut_list, hex, path_text};
+use crate::{Cost, Usage};
 
 /// The `v` of each line. A new field or kind keeps it; a changed meaning raises it.
 pub const FORMAT: u64 = 1;
@@ -99,6 +101,28 @@ pub struct Event<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Text<'a>,
 
+    // `model`, and its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub route: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output_cap: Option<u64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub masked: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http_status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<Cost>,
+
+    // `call`, and the `exec` that it led to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Text<'a>,
+
     // `start`
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Text<'a>,
@@ -163,6 +187,9 @@ impl<'a> Event<'a> {
             &mut self.reason,
             &mut self.fix,
             &mut self.error,
+            &mut self.route,
+            &mut self.call,
+            &mut self.detail,
             &mut self.agent,
             &mut self.cwd,
             &mut self.manifest,

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::{Error, Overview, Run, Writer};
+use crate::text::link;
+use crate::{Error, Ledger, Overview, Run, Writer, seal};
 
 pub(crate) const RECORD: &str = "record.jsonl";
 pub(crate) const SEAL: &str = "seal";
@@ -40,6 +41,23 @@ impl Store {
             let _ = fs::remove_dir_all(&folder);
             failed(cause)
         })
+    }
+
+    /// The spend of the agent of that name, for the run `run`.
+    pub fn ledger(&self, agent: &str, run: &str) -> Ledger {
+        // A manifest may give any name, and names that differ must not share a folder.
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        let name = if agent.len() <= 64 && agent.bytes().all(plain) {
+            agent.to_owned()
+        } else {
+            format!("={}", link(agent.as_bytes()))
+        };
+        Ledger::new(self.clone(), self.runs.with_file_name("spend").join(name), run)
+    }
+
+    /// Whether the run with this very id goes on.
+    pub(crate) fn is_live(&self, id: &str) -> bool {
+        matches!(seal::lock(&self.runs.join(id).join(SEAL)), Ok(Some(_)))
     }
 
     /// `mkdir` fails on a name that is taken, which makes ids unique without a look at the others.

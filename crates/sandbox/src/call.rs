@@ -23,6 +23,8 @@ use crate::{sys, tree};
 #[derive(Debug)]
 pub struct Call {
     pub(crate) id: u64,
+    /// For an exec: the caller as the host numbers it, and where its list of arguments is.
+    pub(crate) argv: Option<(u32, u64)>,
     pub syscall: &'static str,
     /// The calling process and thread, as the box numbers them.
     pub pid: u32,
@@ -30,6 +32,29 @@ pub struct Call {
     /// What the process is running.
     pub program: Option<Arc<Path>>,
     pub request: Request,
+}
+
+impl Call {
+    /// The start of an exec's arguments, as far as they can be read.
+    pub fn arguments(&self) -> Vec<String> {
+        let Some((host_id, list)) = self.argv else { return Vec::new() };
+        let read = |address, most| {
+            let mut bytes = vec![0; most];
+            let length = sys::read_memory(host_id, address, &mut bytes).unwrap_or(0);
+            bytes.truncate(length);
+            bytes
+        };
+        let addresses = read(list, 8 * MAX_ARGUMENTS);
+        let addresses = addresses.as_chunks().0.iter().map(|address| u64::from_ne_bytes(*address));
+        let mut room = MAX_ARGUMENT_BYTES;
+        let text = |address| {
+            let bytes = read(address, room);
+            let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+            room -= text.len();
+            String::from_utf8_lossy(text).into_owned()
+        };
+        addresses.take_while(|&address| address != 0).map(text).collect()
+    }
 }
 
 #[derive(Debug)]
@@ -82,6 +107,8 @@ impl FileUse {
 }
 
 const PATH_MAX: usize = 4096;
+const MAX_ARGUMENTS: usize = 64;
+const MAX_ARGUMENT_BYTES: usize = 16 * 1024;
 const SOCKADDR_MAX: usize = 110;
 
 /// A thread of the box, by its folder in the host's /proc. The folder dies with the thread, so it can
@@ -231,7 +258,7 @@ pub(crate) enum Destination {
     Unix(PathBuf),
 }
 
-fn arg(args: &[u64; 6], index: u8) -> u64 {
+pub(crate) fn arg(args: &[u64; 6], index: u8) -> u64 {
     args.get(usize::from(index)).copied().unwrap_or_default()
 }
 

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{SocketType, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use crate::call::{Call, Destination, FileUse, Request, Thread, Use};
+use crate::call::{Call, Destination, FileUse, Request, Thread, Use, arg};
 use crate::error::{Error, Result, Step};
 use crate::filter::{Action, Filter, Shape};
 use crate::network::ProgramSocket;
@@ -146,7 +146,11 @@ impl Observer {
                 None => return Ok(Err(Answer::Continue)),
             },
         };
-        Ok(Ok(Call { id: heard.id, syscall, pid: thread.pid, thread: thread.id, program, request }))
+        let argv = match action {
+            Action::Watch(Shape::Exec(program)) => Some((heard.pid, arg(args, program.path + 1))),
+            _ => None,
+        };
+        Ok(Ok(Call { id: heard.id, argv, syscall, pid: thread.pid, thread: thread.id, program, request }))
     }
 
     /// Makes sure that the thread is known, and returns what it is running.

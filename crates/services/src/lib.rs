@@ -1,19 +1,29 @@
-//! The services that are handed into a box: DNS, the proxy, and relays for ports and sockets.
+//! The services that are handed into a box: DNS, the proxy, the model gateway, and relays for ports and sockets.
 //!
 //! They speak protocols and ask the gate; they hold no rules.
 
+mod body;
+mod company;
 mod connection;
 mod dial;
 mod dns;
 mod executor;
+mod gateway;
+mod inspect;
 mod listeners;
 mod names;
+mod outbound;
 mod proxy;
 mod relay;
 mod route;
+mod rules;
+mod secrets;
 mod socket;
+mod socks;
+mod tls;
 mod tunnel;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::UnixListener;
@@ -22,13 +32,34 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use stockade_gate::{Actor, Gate};
 
+// Each of these modules says itself what is public.
+pub use company::*;
 pub use relay::Dial;
 pub use route::{Route, Ticket};
+pub use secrets::*;
+pub use tls::*;
 
 /// The address of DNS and the proxy inside the box.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 /// The proxy's port at [`GATEWAY`].
 pub const PROXY_PORT: u16 = 3128;
+
+/// The model gateway's port at [`GATEWAY`].
+pub const LOCAL_PORT: u16 = 8484;
+
+/// What the services hold, and the box must not.
+#[derive(Default)]
+pub struct Setup {
+    /// What the box shows to use the gateway. It alone is also in the box.
+    pub token: String,
+    /// By the name of the route.
+    pub keys: BTreeMap<String, Key>,
+    pub secrets: Secrets,
+    pub authority: Option<Authority>,
+    /// The certificates of `ca_files`, as PEM.
+    pub extra_roots: Vec<u8>,
+    pub company: Option<Company>,
+}
 
 /// The services of one box. No thread exists until one of them is used.
 pub struct Services {
@@ -45,11 +76,17 @@ struct Shared {
     connections: connection::Connections,
     lookups: dial::Lookups,
     pipes: tunnel::Pipes,
+    gateway: gateway::Gateway,
+    outbound: outbound::Outbound,
+    secrets: Secrets,
+    authority: Option<Authority>,
+    roots: tls::Roots,
+    company: Option<Company>,
 }
 
 impl Services {
     /// `init_pid` is the pid, on the host, of the box's first process.
-    pub fn new(gate: Arc<Gate>, init_pid: u32) -> Services {
+    pub fn new(gate: Arc<Gate>, init_pid: u32, setup: Setup) -> Services {
         let shared = Shared {
             names: names::Names::default(),
             dns_clients: dns::Clients::default(),
@@ -57,6 +94,12 @@ impl Services {
             connections: connection::Connections::new(Arc::clone(&gate)),
             lookups: dial::Lookups::new(),
             pipes: tunnel::Pipes::new(),
+            gateway: gateway::Gateway::new(setup.token, setup.keys),
+            outbound: outbound::Outbound::default(),
+            secrets: setup.secrets,
+            authority: setup.authority,
+            roots: tls::Roots::new(setup.extra_roots),
+            company: setup.company,
             gate,
         };
         Services { shared: Arc::new(shared), executor: executor::Executor::default() }

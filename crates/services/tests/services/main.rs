@@ -64,7 +64,7 @@ impl Bench {
         let (command, backend) = (vec!["test".into()], "test".into());
         let start = Start { command, cwd: "/".into(), backend, ..Start::default() };
         let gate = Arc::new(Gate::new(rules, writer, start).unwrap());
-        let services = Services::new(Arc::clone(&gate), std::process::id());
+        let services = Services::new(Arc::clone(&gate), std::process::id(), Default::default());
         Bench { services, gate, record, _state: state }
     }
 

@@ -1,0 +1,3 @@
+//! A company's upstream proxy.
+
+pub struct Company;

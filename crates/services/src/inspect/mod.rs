@@ -1,0 +1,1 @@
+//! Looks into the requests to a host whose rules need that.

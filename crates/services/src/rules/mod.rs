@@ -1,0 +1,1 @@
+//! HTTP, GraphQL and git rules, applied to a request.

@@ -1,0 +1,1 @@
+//! SOCKS5, on the proxy port.

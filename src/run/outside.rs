@@ -1,0 +1,1 @@
+//! Runs a command of the manifest outside the box.

@@ -1,0 +1,1 @@
+//! Upload limits, upstream proxies, SOCKS5 and ssh.

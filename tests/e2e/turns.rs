@@ -1,0 +1,1 @@
+//! Turns and tool calls in the record.
