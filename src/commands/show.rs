@@ -239,7 +239,10 @@ impl Account {
             ("duration", run.duration_ms.map(duration)),
             ("state", Some(format!("{}{status}", <&str>::from(run.state)))),
             ("message", facts.message.clone()),
-            ("spend", (calls > 0).then(|| format!("{}: {}", counted(calls, "model call"), spent(&self.spend)))),
+            (
+                "spend",
+                (calls > 0).then(|| format!("{}: {}", counted(calls, "model call"), spent(&self.spend))),
+            ),
             ("record", Some(record)),
         ];
         let rows = fields.into_iter().filter_map(|(name, value)| Some(vec![name.to_owned(), value?]));

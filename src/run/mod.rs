@@ -1,7 +1,9 @@
 //! `stockade run`: from a manifest to a box, and from the box's end to an exit status.
 
+mod backlog;
 mod certificates;
 mod environment;
+mod files;
 mod lookup;
 mod observe;
 mod outside;

@@ -12,19 +12,18 @@ use std::time::SystemTime;
 
 use rustix::io::Errno;
 use stockade_gate::{Actor, Gate};
-use stockade_policy::{Attempt, Decision, Found, Host, Observe, Place, Subject, Verdict};
-use stockade_record::path_text;
-use stockade_sandbox::{Answer, BoxFiles, Call, FileUse, Observer, ProgramSocket, Request, Use};
+use stockade_policy::{Attempt, Decision, Found, Host, Observe, OnDenial, Place, Subject, Verdict};
+use stockade_sandbox::{Answer, Call, FileUse, Observer, ProgramSocket, Request};
 use stockade_services::{GATEWAY, Route, Services};
 
-use super::lookup::{Access, Lookup, lookup};
+use super::backlog::{Backlog, Deferrer};
+use super::files::{Files, actor};
+use super::lookup::{Lookup, lookup};
 use super::sockets::{self, Owner};
 
 /// How many scripts deep the kernel follows `#!` lines, and how much of each it reads.
 const MAX_INTERPRETERS: usize = 4;
 pub const SCRIPT_HEAD_BYTES: u64 = 256;
-const MAX_RUN_LATER: usize = 1024;
-const MAX_RECENT: usize = 64;
 const DNS_PORT: u16 = 53;
 
 /// What the observer's thread leaves for the supervisor's.
@@ -34,6 +33,8 @@ pub struct Notes {
     pub run_later: BTreeSet<PathBuf>,
     /// The files last opened for writing.
     pub recent: VecDeque<PathBuf>,
+    /// For the supervisor to clear, once the box is dead.
+    pub backlog: Option<Arc<Backlog>>,
     pub fault: Option<stockade_sandbox::Error>,
 }
 
@@ -48,27 +49,33 @@ impl SharedNotes {
 
 pub struct Watcher {
     pub observer: Observer,
-    pub files: BoxFiles,
+    pub files: Files,
     pub gate: Arc<Gate>,
     pub services: Arc<Services>,
-    pub notes: SharedNotes,
     pub started: SystemTime,
-    /// What this run observes, which a trace raises above the manifest's level.
-    pub level: Observe,
 }
 
 impl Watcher {
     /// Serves until the box is gone.
     pub fn serve(mut self) {
+        let mut deferrer = None;
         loop {
             match self.observer.next_call() {
                 Ok(Some(call)) => {
+                    match deferrer.get_or_insert_with(|| self.deferrer()) {
+                        Some(deferrer) if Deferrer::takes(&call) => {
+                            self.observer.let_pass(call, |call| deferrer.add(call));
+                            continue;
+                        }
+                        Some(deferrer) => deferrer.backlog.clear(),
+                        None => {}
+                    }
                     let answer = self.judge(&call);
                     self.observer.answer(call, answer);
                 }
                 Ok(None) => return,
                 Err(fault) => {
-                    self.notes.lock().fault = Some(fault);
+                    self.files.notes.lock().fault = Some(fault);
                     // Holding on keeps the box's calls waiting until the supervisor has ended it.
                     return std::mem::forget(self);
                 }
@@ -76,15 +83,22 @@ impl Watcher {
         }
     }
 
+    /// Where there is none, each read is recorded while it waits. A strict run needs that.
+    fn deferrer(&self) -> Option<Deferrer> {
+        if self.files.level != Observe::All || self.gate.rules().policy.on_denial == OnDenial::Abort {
+            return None;
+        }
+        let deferrer = Deferrer::start(self.files.clone(), self.observer.hold_mounts()?).ok()?;
+        self.files.notes.lock().backlog = Some(Arc::clone(&deferrer.backlog));
+        Some(deferrer)
+    }
+
     fn judge(&self, call: &Call) -> Answer {
-        let program = call.program.as_deref().map(|path| path_text(path).into());
-        let actor = &Actor { pid: Some(call.pid), program, syscall: Some(call.syscall) };
+        let actor = &actor(call);
         match &call.request {
-            Request::Files(uses) => {
-                // Nothing happens unrecorded.
-                let recorded = uses.iter().all(|file| self.file(actor, call, file));
-                if recorded { Answer::Continue } else { fail(Errno::IO) }
-            }
+            Request::Files(_) if self.files.record(call) => Answer::Continue,
+            // Nothing changes unrecorded.
+            Request::Files(_) => fail(Errno::IO),
             Request::Exec(program) => self.exec(actor, call, program),
             Request::Connect(socket) => self.connect(actor, socket),
             Request::ConnectDatagram(socket) => self.connect_datagram(actor, socket),
@@ -112,7 +126,7 @@ impl Watcher {
     }
 
     fn settle_for(&self, call: Option<&str>, actor: &Actor, subject: &Subject, decision: Decision) -> bool {
-        match self.level {
+        match self.files.level {
             Observe::Off => decision.verdict == Verdict::Allow,
             _ => self.gate.settle_for(call, actor, subject, decision, Observe::Light).allowed(),
         }
@@ -124,46 +138,16 @@ impl Watcher {
         Decision { verdict: Verdict::Deny, reason: reason.into(), fix, quiet, origin: None }
     }
 
-    /// Returns false if the record would not take the event.
-    fn file(&self, actor: &Actor, call: &Call, file: &FileUse) -> bool {
-        let Ok(target @ Lookup { nameless: false, .. }) = lookup(&self.files, call, &file.path, file.follow)
-        else {
-            return true;
-        };
-        let access @ Access { writes, found, effect } = target.access(&self.files, file.used, call.syscall);
-        let only_asks = file.used == Use::Ask;
-        if writes && !only_asks {
-            self.note_written(&target.path);
-        } else if self.level != Observe::All {
-            return true;
-        }
-        let subject = target.subject(&access);
-        let attempt = Attempt { effect, program: call.program.as_deref() };
-        let mut decision = self.gate.rules().decide_attempt(&subject, found, attempt);
-        // The program is ready for a no.
-        decision.quiet |= only_asks;
-        let opens = call.syscall.starts_with("open") || call.syscall == "creat";
-        let level = if writes && opens { Observe::Light } else { Observe::All };
-        self.gate.settle(actor, &subject, decision, level).seq != 0
-    }
-
-    fn note_written(&self, path: &Path) {
-        let mut notes = self.notes.lock();
-        if notes.run_later.len() < MAX_RUN_LATER && stockade_host::runs_later(path) {
-            notes.run_later.insert(path.to_owned());
-        }
-        notes.recent.truncate(MAX_RECENT - 1);
-        notes.recent.push_front(path.to_owned());
-    }
-
     fn set_group(&self, actor: &Actor, call: &Call, file: &FileUse, mode: u32) -> Answer {
-        match lookup(&self.files, call, &file.path, file.follow)
-            .and_then(|at| Ok((at.file?.is_dir(), at.path)))
-        {
-            Ok((true, _)) if self.level == Observe::All && !self.file(actor, call, file) => fail(Errno::IO),
-            Ok((true, path)) => {
-                self.files.share_folder(&path, mode).map_or_else(|error| fail_with(&error), |()| Answer::Done)
+        match self.files.find(call, file).and_then(|at| Ok((at.file?.is_dir(), at.path))) {
+            Ok((true, _)) if self.files.level == Observe::All && !self.files.file(actor, call, file) => {
+                fail(Errno::IO)
             }
+            Ok((true, path)) => self
+                .files
+                .tree
+                .share_folder(&path, mode)
+                .map_or_else(|error| fail_with(&error), |()| Answer::Done),
             Ok((false, _)) => {
                 self.allows(actor, &Subject::Syscall(stockade_sandbox::SET_ID.to_owned()), Found::InBox);
                 fail(Errno::PERM)
@@ -176,14 +160,14 @@ impl Watcher {
         let listed = self.gate.rules().programs.is_some();
         // Under a list, the kernel gets only the calls that we have understood and allowed.
         let refuse = |error: &io::Error| if listed { fail_with(error) } else { Answer::Continue };
-        let target = match lookup(&self.files, call, &program.path, program.follow) {
+        let target = match self.files.find(call, program) {
             Ok(target) => target,
             Err(error) => return refuse(&error),
         };
         let (found, subject) = (target.found(), Subject::Exec(target.path.clone()));
         if let Err(missing) = &target.file {
             // A search of the PATH tries many places where the program is not.
-            if found == Found::HostOnly || self.level == Observe::All {
+            if found == Found::HostOnly || self.files.level == Observe::All {
                 self.allows(actor, &subject, found);
             }
             return refuse(missing);
@@ -217,9 +201,9 @@ impl Watcher {
             }
             program.file.ok().filter(|file| file.is_file() && !program.nameless)?;
             let (named, _) =
-                stockade_host::interpreter(&self.files.head(&program.path, SCRIPT_HEAD_BYTES).ok()?)?;
+                stockade_host::interpreter(&self.files.tree.head(&program.path, SCRIPT_HEAD_BYTES).ok()?)?;
             program =
-                lookup(&self.files, call, &Path::new("/proc/thread-self/cwd").join(named), true).ok()?;
+                lookup(&self.files.tree, call, &Path::new("/proc/thread-self/cwd").join(named), true).ok()?;
         }
         None
     }
@@ -257,7 +241,7 @@ impl Watcher {
     }
 
     fn connect_unix(&self, actor: &Actor, call: &Call, socket: &FileUse) -> Answer {
-        let target = match lookup(&self.files, call, &socket.path, true) {
+        let target = match self.files.find(call, socket) {
             Ok(target) => target,
             Err(error) => return fail_with(&error),
         };

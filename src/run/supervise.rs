@@ -17,6 +17,7 @@ use stockade_policy::{Limits, Observe, OnDenial, Place, Subject, printable};
 use stockade_sandbox::{BoxFiles, Handles, Happening, Meter, Running, Starting, Status};
 use stockade_services::{Services, Setup};
 
+use super::files::Files;
 use super::observe::{SCRIPT_HEAD_BYTES, SharedNotes, Watcher};
 use super::{DENIED, ERROR, End, LIMIT, NOT_EXECUTABLE, NOT_FOUND, with_cure};
 use crate::error::{Error, Result};
@@ -83,12 +84,10 @@ pub fn supervise(
     let notes = SharedNotes::default();
     let watcher = Watcher {
         observer,
-        files: files.clone(),
+        files: Files { tree: files.clone(), gate: gate.clone(), notes: notes.clone(), level },
         gate: gate.clone(),
         services: services.clone(),
-        notes: notes.clone(),
         started: SystemTime::now(),
-        level,
     };
     let limits = &gate.rules().policy.limits;
     let deadline =
@@ -277,6 +276,8 @@ impl Supervisor<'_> {
     /// Ends the box, and then takes the last look at what it left.
     fn close(mut self, end: End) -> End {
         self.running.end();
+        let backlog = self.notes.lock().backlog.take();
+        backlog.inspect(|backlog| backlog.clear());
         let by_itself = matches!(end.ending, Ending::Exited | Ending::Signalled);
         let late = self.guard_repositories().or_else(|| self.faults());
         let Supervisor { gate, running, watch, notes, deadline, .. } = self;

@@ -3,18 +3,20 @@
 //! The caller's other threads can change its memory after we read it. So what is read here explains and
 //! steers, but the boundary never rests on it: the kernel checks the real operands again.
 
+use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::mem::MaybeUninit;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{Access, AtFlags, CWD, OFlags};
 use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use crate::filter::{Follow, Operand};
 use crate::network::ProgramSocket;
@@ -79,8 +81,9 @@ pub enum Request {
 
 #[derive(Debug)]
 pub struct FileUse {
-    /// Absolute, with links and `..` still in it.
-    pub path: PathBuf,
+    /// The open folder that `path` starts from, if that is relative.
+    folder: Option<OwnedFd>,
+    path: PathBuf,
     pub used: Use,
     /// Whether a link at the end of the path is followed.
     pub follow: bool,
@@ -100,9 +103,24 @@ pub enum Use {
 }
 
 impl FileUse {
+    pub(crate) fn at(path: PathBuf, used: Use) -> Self {
+        Self { folder: None, path, used, follow: true }
+    }
+
+    /// Absolute, with links and `..` still in it.
+    pub fn path(&self) -> io::Result<Cow<'_, Path>> {
+        let Some(folder) = &self.folder else { return Ok(Cow::Borrowed(&self.path)) };
+        Ok(below(std::fs::read_link(format!("/proc/self/fd/{}", folder.as_raw_fd()))?, &self.path)?.into())
+    }
+
+    /// Whether the path is known to start so, without the cost of [`FileUse::path`].
+    pub fn starts_with(&self, top: &str) -> bool {
+        self.path.starts_with(top)
+    }
+
     fn descriptor(number: i32, used: Use) -> io::Result<Self> {
         let path = (number >= 0).then(|| format!("/proc/thread-self/fd/{number}")).ok_or(Errno::NOENT)?;
-        Ok(Self { path: path.into(), used, follow: true })
+        Ok(Self::at(path.into(), used))
     }
 }
 
@@ -115,6 +133,8 @@ const SOCKADDR_MAX: usize = 110;
 /// never come to mean another.
 pub(crate) struct Thread {
     folder: OwnedFd,
+    /// Only where every read is watched, and the kernel has pidfds for threads.
+    pidfd: Option<OwnedFd>,
     host_id: u32,
     pub(crate) host_pid: i32,
     pub(crate) pid: u32,
@@ -124,7 +144,7 @@ pub(crate) struct Thread {
 }
 
 impl Thread {
-    pub(crate) fn open(host_id: u32) -> io::Result<Self> {
+    pub(crate) fn open(host_id: u32, reads_watched: bool) -> io::Result<Self> {
         let folder = tree::handle(CWD, Path::new(&format!("/proc/{host_id}")))?;
         let mut status = Vec::with_capacity(4096);
         File::from(tree::open(&folder, Path::new("status"), OFlags::RDONLY)?).read_to_end(&mut status)?;
@@ -134,7 +154,11 @@ impl Thread {
             let ids = status.lines().find_map(|line| line.strip_prefix(key));
             ids.and_then(|ids| ids.split_whitespace().nth(depth)?.parse().ok()).ok_or(Errno::SRCH.into())
         };
+        let pidfd = Pid::from_raw(host_id as i32).filter(|_| reads_watched).and_then(|thread| {
+            rustix::process::pidfd_open(thread, PidfdFlags::from_bits_retain(libc::PIDFD_THREAD)).ok()
+        });
         Ok(Self {
+            pidfd,
             program: None,
             host_id,
             host_pid: id("NStgid:", 0)? as i32,
@@ -147,6 +171,10 @@ impl Thread {
     /// Fails once the thread has ended, when its number may be another's. Far cheaper than reading a link.
     pub(crate) fn is_alive(&self) -> bool {
         rustix::fs::accessat(&self.folder, "exe", Access::EXISTS, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
+    pub(crate) fn mounts(&self) -> io::Result<OwnedFd> {
+        Ok(rustix::fs::openat(&self.folder, "ns/mnt", OFlags::CLOEXEC, rustix::fs::Mode::empty())?)
     }
 
     pub(crate) fn link(&self, name: &str) -> io::Result<PathBuf> {
@@ -184,7 +212,13 @@ impl Thread {
         };
         // A lookup takes a slash at the end to mean the folder that the name leads to.
         let follow = follow || (operand.used == Use::Read && path.as_os_str().as_bytes().ends_with(b"/"));
-        Ok(FileUse { path: self.absolute(folder, path)?, used: operand.used, follow })
+        // To copy the descriptor takes a third of the time that it takes to learn its path.
+        let pidfd =
+            self.pidfd.as_ref().filter(|_| operand.used == Use::Read && folder >= 0 && path.is_relative());
+        let copy = pidfd
+            .and_then(|pidfd| rustix::process::pidfd_getfd(pidfd, folder, PidfdGetfdFlags::empty()).ok());
+        let path = if copy.is_some() { path } else { self.absolute(folder, path)? };
+        Ok(FileUse { folder: copy, path, used: operand.used, follow })
     }
 
     pub(crate) fn opened_file(
@@ -223,10 +257,9 @@ impl Thread {
         if path.is_absolute() {
             return Ok(path);
         }
-        let mut base =
+        let base =
             if folder == libc::AT_FDCWD { self.link("cwd") } else { self.link(&format!("fd/{folder}")) }?;
-        base.push(path);
-        base.is_absolute().then_some(base).ok_or(Errno::NOTDIR.into())
+        below(base, &path)
     }
 
     /// Where a `connect` leads. `None` for what cannot leave the box, such as an abstract socket.
@@ -256,6 +289,11 @@ impl Thread {
 pub(crate) enum Destination {
     Inet(SocketAddr),
     Unix(PathBuf),
+}
+
+fn below(mut base: PathBuf, path: &Path) -> io::Result<PathBuf> {
+    base.push(path);
+    base.is_absolute().then_some(base).ok_or(Errno::NOTDIR.into())
 }
 
 pub(crate) fn arg(args: &[u64; 6], index: u8) -> u64 {

@@ -218,7 +218,16 @@ impl Starting {
         let meter = Meter::new(files.clone(), fds.take().step(step)?, fds.take().step(step)?.into());
         let (dns, door) = (fds.take().step(step)?.into(), fds.take().step(step)?.into());
         let (gateway, lists_programs) = (sandbox.gateway, plan.programs.is_some());
-        let observer = Observer { listener, filter, door, gateway, lists_programs, threads: HashMap::new() };
+        let watches_reads = matches!(plan.watching, crate::Watching::All);
+        let observer = Observer {
+            listener,
+            filter,
+            door,
+            gateway,
+            lists_programs,
+            watches_reads,
+            threads: HashMap::new(),
+        };
 
         let handles =
             Handles { observer, files, meter, dialer: Dialer(Arc::new(Mutex::new(dialling))), dns, sockets };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -39,6 +39,7 @@ pub struct Observer {
     pub(crate) door: TcpListener,
     pub(crate) gateway: Ipv4Addr,
     pub(crate) lists_programs: bool,
+    pub(crate) watches_reads: bool,
     pub(crate) threads: HashMap<u32, Thread>,
 }
 
@@ -96,6 +97,18 @@ impl Observer {
         }
     }
 
+    /// Hands a call on files to `keep`, and then lets the kernel carry it out.
+    pub fn let_pass(&self, call: Call, keep: impl FnOnce(Call)) {
+        let (id, on_files) = (call.id, matches!(call.request, Request::Files(_)));
+        keep(call);
+        self.reply(id, if on_files { Answer::Continue } else { Answer::Fail(libc::EPERM) });
+    }
+
+    /// Keeps the box's mounts in place after its end. To be asked while the first call waits.
+    pub fn hold_mounts(&self) -> Option<OwnedFd> {
+        self.threads.values().next()?.mounts().ok()
+    }
+
     /// Connects the program's socket to the supervisor, in place of where it was going. Returns the
     /// supervisor's end, and the answer that completes the call.
     pub fn divert(&self, socket: &ProgramSocket) -> io::Result<(TcpStream, Answer)> {
@@ -136,9 +149,7 @@ impl Observer {
             Action::Watch(Shape::SetGroup(file)) => thread.set_group(file, args)?,
             Action::Watch(Shape::Memfd) => return self.make_memfd(heard, thread).map(|()| Err(Answer::Done)),
             Action::Watch(Shape::Connect) => match thread.destination(args)? {
-                Some(Destination::Unix(path)) => {
-                    Request::ConnectUnix(FileUse { path, used: Use::Read, follow: true })
-                }
+                Some(Destination::Unix(path)) => Request::ConnectUnix(FileUse::at(path, Use::Read)),
                 Some(Destination::Inet(to)) => match self.connection(heard, thread, to)? {
                     Some(request) => request,
                     None => return Ok(Err(Answer::Continue)),
@@ -160,7 +171,7 @@ impl Observer {
         }
         let thread = match self.threads.entry(host_id) {
             Entry::Occupied(known) if known.get().is_alive() => known.into_mut(),
-            entry => entry.insert_entry(Thread::open(host_id)?).into_mut(),
+            entry => entry.insert_entry(Thread::open(host_id, self.watches_reads)?).into_mut(),
         };
         let program = thread.program.take().or_else(|| thread.link("exe").ok().map(Arc::from));
         // The answer holds until the process execs, and so can be kept only where we hear of that.

@@ -53,7 +53,10 @@ impl Story {
             self.overflowed = true;
             return;
         }
-        self.turns.entry(event.turn).or_insert_with(|| Turn { turn: event.turn, ..Turn::default() }).add(event);
+        self.turns
+            .entry(event.turn)
+            .or_insert_with(|| Turn { turn: event.turn, ..Turn::default() })
+            .add(event);
     }
 
     pub fn into_turns(self) -> Vec<Turn> {
@@ -72,9 +75,10 @@ impl Turn {
                 (self.http_status, self.error) = (event.http_status, owned(&event.error));
                 false
             }
-            ("call", _) => {
-                list(&mut self.asked, Asked { call: owned(&event.call), tool: target(), detail: owned(&event.detail) })
-            }
+            ("call", _) => list(
+                &mut self.asked,
+                Asked { call: owned(&event.call), tool: target(), detail: owned(&event.detail) },
+            ),
             (_, Some(Verdict::Deny)) if !event.quiet => list(&mut self.denied, subject()),
             ("exec", Some(Verdict::Allow)) => list(&mut self.programs, target()),
             ("write", Some(Verdict::Allow)) if !event.target.starts_with("/dev/") => {
@@ -90,7 +94,8 @@ impl Turn {
     pub fn text(&self) -> String {
         let model = self.model.as_deref().unwrap_or_default();
         let route = self.route.as_ref().map(|route| format!(" by {route}")).unwrap_or_default();
-        let status = self.http_status.filter(|status| *status >= 300).map(|status| format!("status {status}"));
+        let status =
+            self.http_status.filter(|status| *status >= 300).map(|status| format!("status {status}"));
         let asked = self.asked.iter().map(|asked| match &asked.detail {
             Some(detail) => ("asked", format!("{}: {detail}", asked.tool)),
             None => ("asked", asked.tool.clone()),
