@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 pub use command::{Cmd, Running};
 pub use output::Output;
 pub use rustix::process::Signal;
-pub use server::Server;
+pub use server::{Server, read_request};
 pub use world::World;
 
 /// The binary under test.

@@ -79,7 +79,7 @@ impl Drop for Server {
 }
 
 /// Reads one request, with a body if it has a `Content-Length`. `None` once the client has closed.
-fn read_request(reader: &mut impl BufRead) -> io::Result<Option<String>> {
+pub fn read_request(reader: &mut impl BufRead) -> io::Result<Option<String>> {
     let mut request = String::new();
     while !request.ends_with("\r\n\r\n") {
         if reader.read_line(&mut request)? == 0 {
