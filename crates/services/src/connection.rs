@@ -1,6 +1,7 @@
 //! Keeps account of connections: how many are open, and each one's two events in the record.
 
 use std::fmt::{self, Display};
+use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -115,6 +116,19 @@ impl Slot {
 }
 
 impl Connection {
+    /// Ends the run if these bytes would take it past `max_upload_kb`. All connections share one thread, so
+    /// the answer holds for a write that follows with no wait in between.
+    pub(crate) fn may_send(&self, bytes: usize) -> io::Result<()> {
+        let Some(limit) = self.gate.rules().policy.limits.max_upload_kb else { return Ok(()) };
+        if self.total_sent.load(Relaxed).saturating_add(bytes as u64) <= limit.saturating_mul(1024) {
+            return Ok(());
+        }
+        let reason = format!("the box tried to send out more than {limit} KiB");
+        self.gate.stop("max_upload_kb", &reason);
+        self.fail(&reason);
+        Err(io::Error::other(reason))
+    }
+
     /// Counts bytes that left the box.
     pub(crate) fn sent(&self, bytes: usize) {
         self.sent.fetch_add(bytes as u64, Relaxed);

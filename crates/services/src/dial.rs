@@ -7,6 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
+use stockade_gate::Actor;
 use stockade_policy::{Host, Verdict};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
@@ -14,12 +15,15 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
 use crate::Shared;
+use crate::company::Via;
 use crate::connection::{Connection, Failure};
 
 /// Lookups at once. Each takes a thread; others wait their turn.
 pub(crate) const MAX_LOOKUPS: usize = 16;
 /// For the lookup and all the addresses together.
 pub(crate) const DIAL_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a lookup that only advises. Behind a proxy, outside names often get no answer.
+const GLANCE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long one address has before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 16;
@@ -47,26 +51,89 @@ pub(crate) async fn dial(
     host: &Host,
     port: u16,
 ) -> Result<TcpStream, Failure> {
+    let reached = reach(shared, Some(&connection.actor), host, port, false).await;
+    Ok(reached.inspect_err(|failure| connection.fail(failure))?.0)
+}
+
+/// As [`dial`], for plain HTTP. Many proxies tunnel only to port 443, and take such requests themselves.
+pub(crate) async fn plain(
+    shared: &Shared,
+    connection: &Connection,
+    host: &Host,
+    port: u16,
+) -> Result<(TcpStream, Option<Via>), Failure> {
+    let reached = reach(shared, Some(&connection.actor), host, port, true).await;
+    reached.inspect_err(|failure| connection.fail(failure))
+}
+
+/// Dials an endpoint that the manifest names for stockade itself. The program chose none of it, so it may
+/// be at any address.
+pub(crate) async fn own(shared: &Shared, host: &Host, port: u16) -> Result<TcpStream, Failure> {
+    Ok(reach(shared, None, host, port, false).await?.0)
+}
+
+/// `actor` is who in the box chose this host, if anyone did.
+async fn reach(
+    shared: &Shared,
+    actor: Option<&Actor>,
+    host: &Host,
+    port: u16,
+    plain: bool,
+) -> Result<(TcpStream, Option<Via>), Failure> {
+    let check = |address| match actor.map(|actor| shared.gate.dial(actor, host, port, address)) {
+        Some(decision) if decision.verdict != Verdict::Allow => Err(Failure::Denied(decision)),
+        _ => Ok(()),
+    };
+    let company = shared.company.as_ref().filter(|_| shared.gate.rules().pinned(host, port).is_none());
+    let proxy = company.map_or(Ok(None), |company| company.proxy_for(host, port, plain));
     let attempt = async {
-        let addresses = addresses(shared, host, port).await;
-        let addresses =
-            addresses.map_err(|error| Failure::Unreachable(format!("cannot look up {host}: {error}")))?;
-        first_to_answer(addresses, |address| {
-            let decision = shared.gate.dial(&connection.actor, host, port, address);
-            if decision.verdict == Verdict::Allow { Ok(()) } else { Err(Failure::Denied(decision)) }
-        })
-        .await
+        let Some(proxy) = proxy.map_err(Failure::Unreachable)? else {
+            return Ok((direct(shared, host, port, actor.is_none(), check).await?, None));
+        };
+        // The proxy makes its own lookup, which we cannot check. Ours shows at least where a name that
+        // the program chose leads from here.
+        if actor.is_some() && !is_written_out(shared, host, port) {
+            let found = timeout(GLANCE_TIMEOUT, addresses(shared, host, port, false)).await;
+            found.into_iter().flatten().flatten().try_for_each(|address| check(address.ip()))?;
+        }
+        let stream = direct(shared, &proxy.host, proxy.port, true, |_| Ok(())).await;
+        let mut stream = stream
+            .map_err(|cause| Failure::Unreachable(format!("the proxy in {}: {cause}", proxy.setting)))?;
+        if plain {
+            let authority = host.authority(Some(port).filter(|port| *port != 80));
+            return Ok((stream, Some(Via { proxy, authority })));
+        }
+        proxy.connect(&mut stream, host, port).await.map_err(Failure::Unreachable)?;
+        Ok((stream, None))
     };
     let late = || Failure::Unreachable(format!("no answer within {} seconds", DIAL_TIMEOUT.as_secs()));
-    let stream = timeout(DIAL_TIMEOUT, attempt).await.unwrap_or_else(|_| Err(late()));
-    let stream = stream.inspect_err(|failure| connection.fail(failure))?;
+    timeout(DIAL_TIMEOUT, attempt).await.unwrap_or_else(|_| Err(late()))
+}
+
+async fn direct(
+    shared: &Shared,
+    host: &Host,
+    port: u16,
+    own: bool,
+    check: impl Fn(IpAddr) -> Result<(), Failure>,
+) -> Result<TcpStream, Failure> {
+    let addresses = addresses(shared, host, port, own).await;
+    let addresses =
+        addresses.map_err(|error| Failure::Unreachable(format!("cannot look up {host}: {error}")))?;
+    let stream = first_to_answer(addresses, check).await?;
     // Neither is needed for a working connection. Keep-alive frees the place of one whose peer has vanished.
     let _ = stream.set_nodelay(true);
     let _ = rustix::net::sockopt::set_socket_keepalive(&stream, true);
     Ok(stream)
 }
 
-async fn addresses(shared: &Shared, host: &Host, port: u16) -> io::Result<Vec<SocketAddr>> {
+/// Whether the manifest has this very name, not a wildcard. Only such a name may lead to a private address.
+fn is_written_out(shared: &Shared, host: &Host, port: u16) -> bool {
+    shared.gate.rules().decide_address(host, port, Ipv4Addr::new(10, 0, 0, 1).into()).verdict
+        == Verdict::Allow
+}
+
+async fn addresses(shared: &Shared, host: &Host, port: u16, own: bool) -> io::Result<Vec<SocketAddr>> {
     let rules = shared.gate.rules();
     if let Some(pinned) = rules.pinned(host, port) {
         return Ok(vec![pinned]);
@@ -81,9 +148,9 @@ async fn addresses(shared: &Shared, host: &Host, port: u16) -> io::Result<Vec<So
         Host::Address(address) => vec![*address],
         Host::Name(_) if host.is_localhost() => LOCALHOST.to_vec(),
         Host::Name(_) => {
-            // Only a name that the user wrote out may be private, and only such a name may take
-            // a search domain: the program must not turn `*.docs.example` into other domains.
-            let (name, search) = (host.to_string(), may_reach(Ipv4Addr::new(10, 0, 0, 1).into()));
+            // Only a name that the user wrote out may take a search domain: the program must not
+            // turn `*.docs.example` into other domains.
+            let (name, search) = (host.to_string(), own || is_written_out(shared, host, port));
             let turn = Arc::clone(&shared.lookups.0).acquire_owned().await.map_err(io::Error::other)?;
             let look_up = move || {
                 let _turn = turn;

@@ -45,7 +45,8 @@ pub(crate) async fn join(
     let (sent, received) = (AtomicUsize::new(0), AtomicUsize::new(0));
     // The program hanging up is its own business; only the far side's errors are recorded.
     let mut outward = pin!(async {
-        let result = pump(pipes, &inside, &outside, |bytes| {
+        let may_send = |bytes| connection.may_send(bytes).is_ok();
+        let result = pump(pipes, &inside, &outside, may_send, |bytes| {
             connection.sent(bytes);
             pace(&sent, &received, bytes);
         })
@@ -57,10 +58,16 @@ pub(crate) async fn join(
         result
     });
     let mut inward = pin!(async {
-        let result = pump(pipes, &outside, &inside, |bytes| {
-            connection.received(bytes);
-            pace(&received, &sent, bytes);
-        })
+        let result = pump(
+            pipes,
+            &outside,
+            &inside,
+            |_| true,
+            |bytes| {
+                connection.received(bytes);
+                pace(&received, &sent, bytes);
+            },
+        )
         .await;
         if let Err(Broken::Source(error)) = &result {
             connection.fail(error);
@@ -103,7 +110,13 @@ enum Load {
 }
 
 /// Moves one direction until `source` ends, and passes on the way in which it ended.
-async fn pump(pipes: &Pipes, source: &Socket, sink: &Socket, count: impl Fn(usize)) -> Result<(), Broken> {
+async fn pump(
+    pipes: &Pipes,
+    source: &Socket,
+    sink: &Socket,
+    may_send: impl Fn(usize) -> bool,
+    count: impl Fn(usize),
+) -> Result<(), Broken> {
     let mut moved = 0_usize;
     loop {
         let read =
@@ -117,6 +130,10 @@ async fn pump(pipes: &Pipes, source: &Socket, sink: &Socket, count: impl Fn(usiz
         let mut done = 0;
         while done < length {
             let write = sink.when(Interest::WRITABLE, || match &load {
+                _ if !may_send(length - done) => {
+                    sink.reset_on_close();
+                    Err(rustix::io::Errno::DQUOT)
+                }
                 Load::Copied(bytes) => send(sink, bytes.get(done..).unwrap_or_default(), SendFlags::NOSIGNAL),
                 Load::Spliced(pipe) => {
                     splice(&pipe.output, None, sink, None, length - done, SpliceFlags::NONBLOCK)

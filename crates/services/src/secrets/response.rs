@@ -1,0 +1,262 @@
+//! Takes real values out of a response: its status line, headers, body and trailers.
+
+use std::io;
+use std::ops;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use hyper::body::{Body as _, Frame};
+use hyper::ext::ReasonPhrase;
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::http::response::Parts;
+use hyper::{Response, StatusCode};
+use tokio::task::spawn_blocking;
+
+use super::DISTINCT_BYTES;
+use super::coding::{Codec, Coding};
+use super::forms::Forms;
+use super::held::{self, MAX_HELD_BYTES};
+use super::range::Range;
+use super::request::Misplaced;
+use super::scrubber::Scrubber;
+use crate::body::{self, Body, BoxError};
+
+/// A compressed body that unpacks to more is checked as it streams, not beforehand.
+const MAX_UNPACKED_BYTES: usize = 256 << 20;
+/// How the names of headers start that hold a checksum of the body as the server sent it.
+const CHECKSUMS: [&str; 5] = ["content-md5", "content-digest", "digest", "x-amz-checksum-", "x-goog-hash"];
+
+/// What the response to one request needs.
+#[derive(Default)]
+pub(crate) struct Scrub {
+    pub(super) forms: Forms,
+    pub(super) range: Option<Range>,
+    pub(super) misplaced: Vec<Misplaced>,
+}
+
+/// Scrubs a key that stockade itself sent. A short one, such as `none`, is a word that a reply may well
+/// use, so it is left in the body of a success.
+pub(crate) fn scrub_key(key: &str, response: Response<Body>) -> Response<Body> {
+    if key.len() < DISTINCT_BYTES && response.status().is_success() {
+        return response;
+    }
+    let forms = Forms::of(key, &"*".repeat(key.len()));
+    let (mut head, body) = response.into_parts();
+    scrub_head(&forms, &mut head);
+    match Coding::of(&head.headers) {
+        _ if body.is_end_stream() => Response::from_parts(head, body),
+        Ok(coding) => stream(forms, coding, None, head, body),
+        Err(cause) => withhold(cause),
+    }
+}
+
+impl Scrub {
+    pub(crate) async fn response(self, response: Response<Body>) -> Response<Body> {
+        if response.status() == StatusCode::UNAUTHORIZED {
+            self.misplaced.iter().for_each(Misplaced::record_failure);
+        }
+        if self.forms.longest() == 0 {
+            return response;
+        }
+        let (mut head, body) = response.into_parts();
+        scrub_head(&self.forms, &mut head);
+        if head.status == StatusCode::SWITCHING_PROTOCOLS {
+            return match head.headers.contains_key(header::SEC_WEBSOCKET_EXTENSIONS) {
+                true => withhold("it turns on a WebSocket extension"),
+                false => Response::from_parts(head, body),
+            };
+        }
+        if body.is_end_stream() {
+            return Response::from_parts(head, body);
+        }
+        self.body(head, body).await.unwrap_or_else(withhold)
+    }
+
+    async fn body(self, mut head: Parts, mut body: Body) -> Result<Response<Body>, &'static str> {
+        let coding = Coding::of(&head.headers)?;
+        if head.status == StatusCode::PARTIAL_CONTENT {
+            if coding.is_some() {
+                return Err("it is a part of a compressed body");
+            }
+            if let Some(range) = self.range {
+                let part = range.narrow(&mut head.headers).ok_or("it is not the range that was asked for")?;
+                drop_checksums(&mut head.headers);
+                if part.is_empty() {
+                    head.status = StatusCode::RANGE_NOT_SATISFIABLE;
+                    return Ok(Response::from_parts(head, body::full("")));
+                }
+                return Ok(stream(self.forms, None, Some(part), head, body));
+            }
+        }
+        // A stored file has to arrive byte for byte, or its checksum fails.
+        let is_small = body.size_hint().exact().is_some_and(|size| size <= MAX_HELD_BYTES as u64);
+        if let Some(coding) = coding.filter(|_| is_small && held::has_room()) {
+            let packed = held::hold(body).await.map_err(|_| "it broke off")?;
+            body = body::full(packed.clone());
+            let forms = self.forms.clone();
+            if spawn_blocking(move || is_clean(forms, coding, packed)).await.unwrap_or(false) {
+                return Ok(Response::from_parts(head, body));
+            }
+        }
+        Ok(stream(self.forms, coding, None, head, body))
+    }
+}
+
+fn withhold(cause: &str) -> Response<Body> {
+    let words = format!("the response is withheld, as it cannot be checked for secrets: {cause}");
+    body::text(StatusCode::BAD_GATEWAY, &words)
+}
+
+fn is_clean(forms: Forms, coding: Coding, mut packed: Bytes) -> bool {
+    // The header of gzip has room for text.
+    if forms.occur_in(&packed) {
+        return false;
+    }
+    let (mut decoder, mut window, mut total) = (coding.decoder(), Vec::new(), 0);
+    while !packed.is_empty() {
+        let Ok(piece) = decoder.step(&mut packed) else { return false };
+        total += piece.len();
+        window.drain(..window.len().saturating_sub(forms.longest()));
+        window.extend(piece);
+        if total > MAX_UNPACKED_BYTES || forms.occur_in(&window) {
+            return false;
+        }
+    }
+    decoder.all(&[], true).is_ok_and(|rest| rest.is_empty())
+}
+
+fn scrub_head(forms: &Forms, head: &mut Parts) {
+    if head.extensions.get::<ReasonPhrase>().is_some_and(|reason| forms.occur_in(reason.as_bytes())) {
+        head.extensions.remove::<ReasonPhrase>();
+    }
+    scrub_headers(forms, &mut head.headers);
+}
+
+fn scrub_headers(forms: &Forms, headers: &mut HeaderMap) {
+    // Names reach us in lower case, and go on as the server spelled them.
+    let holds_value = |name: &str| {
+        let mut texts = forms.iter().map(|form| form.text.needle());
+        texts.any(|text| {
+            text.len() >= DISTINCT_BYTES
+                && name.as_bytes().windows(text.len()).any(|part| part.eq_ignore_ascii_case(text))
+        })
+    };
+    remove_headers(headers, holds_value);
+    for (name, value) in headers.iter_mut() {
+        let is_number = name == header::CONTENT_LENGTH;
+        if let Some(masked) = forms.masked(value.as_bytes()).filter(|_| !is_number) {
+            *value = HeaderValue::from_bytes(&masked).unwrap_or(HeaderValue::from_static(""));
+        }
+    }
+}
+
+fn drop_checksums(headers: &mut HeaderMap) {
+    remove_headers(headers, |name| CHECKSUMS.iter().any(|start| name.starts_with(start)));
+}
+
+fn remove_headers(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    let names: Vec<HeaderName> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
+    for name in names {
+        headers.remove(name);
+    }
+}
+
+fn stream(
+    forms: Forms,
+    coding: Option<Coding>,
+    part: Option<ops::Range<u64>>,
+    mut head: Parts,
+    inner: Body,
+) -> Response<Body> {
+    if coding.is_some() {
+        head.headers.remove(header::CONTENT_LENGTH);
+        drop_checksums(&mut head.headers);
+    }
+    let scrubbed = Scrubbed {
+        inner: Some(inner),
+        scrubber: Scrubber::new(forms),
+        codecs: coding.map(|coding| (coding.decoder(), coding.encoder())),
+        part,
+        input: Bytes::new(),
+        trailers: None,
+        finished: false,
+    };
+    Response::from_parts(head, body::boxed(scrubbed))
+}
+
+struct Scrubbed {
+    /// `None` once it has ended.
+    inner: Option<Body>,
+    scrubber: Scrubber,
+    /// The decoder and the encoder of a compressed body.
+    codecs: Option<(Box<dyn Codec>, Box<dyn Codec>)>,
+    /// Which of the bytes to come are passed on, if not all.
+    part: Option<ops::Range<u64>>,
+    input: Bytes,
+    trailers: Option<HeaderMap>,
+    finished: bool,
+}
+
+impl Scrubbed {
+    /// Works off some of `input`.
+    fn advance(&mut self) -> io::Result<Bytes> {
+        let Some((decoder, encoder)) = &mut self.codecs else {
+            let clean = self.scrubber.push(&std::mem::take(&mut self.input));
+            return Ok(self.cut(clean));
+        };
+        let clean = self.scrubber.push(&decoder.step(&mut self.input)?);
+        Ok(if clean.is_empty() { clean } else { encoder.all(&clean, false)?.into() })
+    }
+
+    fn finish(&mut self) -> io::Result<Bytes> {
+        self.finished = true;
+        let Some((decoder, encoder)) = &mut self.codecs else {
+            let rest = self.scrubber.finish();
+            return Ok(self.cut(rest));
+        };
+        let rest = [self.scrubber.push(&decoder.all(&[], true)?), self.scrubber.finish()].concat();
+        Ok(encoder.all(&rest, true)?.into())
+    }
+
+    fn cut(&mut self, bytes: Bytes) -> Bytes {
+        let Some(part) = &mut self.part else { return bytes };
+        let length = bytes.len() as u64;
+        let kept = bytes.slice(part.start.min(length) as usize..part.end.min(length) as usize);
+        *part = part.start.saturating_sub(length)..part.end.saturating_sub(length);
+        kept
+    }
+}
+
+impl hyper::body::Body for Scrubbed {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let this = &mut *self;
+        loop {
+            let output = if !this.input.is_empty() {
+                this.advance()?
+            } else if let Some(inner) = &mut this.inner {
+                match ready!(Pin::new(inner).poll_frame(context)).transpose()?.map(Frame::into_data) {
+                    Some(Ok(data)) => this.input = data,
+                    Some(Err(frame)) => (this.inner, this.trailers) = (None, frame.into_trailers().ok()),
+                    None => this.inner = None,
+                }
+                continue;
+            } else if !this.finished {
+                this.finish()?
+            } else {
+                let mut trailers = this.trailers.take();
+                trailers.iter_mut().for_each(|trailers| scrub_headers(this.scrubber.forms(), trailers));
+                return Poll::Ready(trailers.map(|trailers| Ok(Frame::trailers(trailers))));
+            };
+            if !output.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(output))));
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Masks values in bytes that arrive in pieces. As many bytes come out as went in.
+
+use bytes::Bytes;
+use memchr::memmem;
+
+use super::forms::{Forms, overwrite};
+
+/// The end of a piece waits for the next only if it holds this much of the start of a form. What follows
+/// that opening is not compared: a program that can have its own text echoed could otherwise guess a
+/// value letter by letter, from what waits and what does not.
+const OPENING_BYTES: usize = 3;
+
+pub(super) struct Scrubber {
+    forms: Forms,
+    /// The last bytes, as they came. A form may begin in them.
+    tail: Vec<u8>,
+    /// The end of `tail` that has not gone out, masked as far as is known.
+    waiting: Vec<u8>,
+}
+
+impl Scrubber {
+    pub(super) fn new(forms: Forms) -> Scrubber {
+        Scrubber { forms, tail: Vec::new(), waiting: Vec::new() }
+    }
+
+    pub(super) fn forms(&self) -> &Forms {
+        &self.forms
+    }
+
+    /// Takes the next piece, and gives what may go out now.
+    pub(super) fn push(&mut self, piece: &[u8]) -> Bytes {
+        let gone = self.tail.len() - self.waiting.len();
+        let mut bytes = [&self.tail, piece].concat();
+        let wait_from = self.first_opening(&bytes).unwrap_or(bytes.len());
+        let keep_from = wait_from.min(bytes.len().saturating_sub(OPENING_BYTES - 1));
+        self.tail = bytes.get(keep_from..).unwrap_or_default().to_vec();
+        let masked = self.forms.masked(&bytes);
+        // A form that began in bytes now gone may have ended in those that waited.
+        let earlier = self.waiting.iter().zip(bytes.iter().skip(gone)).rposition(|(new, old)| new != old);
+        bytes = masked.unwrap_or(bytes);
+        if let Some(last) = earlier {
+            overwrite(&mut bytes, gone, self.waiting.get(..=last).unwrap_or_default());
+        }
+        self.waiting = bytes.split_off(wait_from.max(gone));
+        Bytes::from(bytes).split_off(gone)
+    }
+
+    /// Gives what waits, since nothing follows it.
+    pub(super) fn finish(&mut self) -> Bytes {
+        self.tail.clear();
+        std::mem::take(&mut self.waiting).into()
+    }
+
+    /// Where the first form may begin that `bytes` do not hold to its end.
+    fn first_opening(&self, bytes: &[u8]) -> Option<usize> {
+        let last_break = |from: usize, form: &[u8]| {
+            let breaks = |byte: &u8| !byte.is_ascii_graphic() && memchr::memchr(*byte, form).is_none();
+            bytes.get(from..)?.iter().rposition(breaks).map(|at| from + at + 1)
+        };
+        let opening = |form: &[u8]| {
+            let from = (bytes.len() + 1).saturating_sub(form.len());
+            let from = last_break(from, form).unwrap_or(from);
+            Some(from + memmem::find(bytes.get(from..)?, form.get(..OPENING_BYTES)?)?)
+        };
+        self.forms.iter().filter_map(|form| opening(form.text.needle())).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VALUE: &str = "s3cret/with+odd \"bytes\"";
+    const PLACEHOLDER: &str = "ABCDEFGHIJKLMNOPQRSTUVW";
+
+    #[test]
+    fn no_form_survives_any_split_and_other_bytes_are_untouched() {
+        let mut forms = Forms::of(VALUE, PLACEHOLDER);
+        forms.extend(&Forms::of("with+odd", "XXXXXXXX"));
+        let texts: Vec<_> = forms.iter().map(|form| form.text.needle().to_vec()).collect();
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..300 {
+            let (mut input, mut spans) = (Vec::new(), Vec::new());
+            for _ in 0..6 {
+                let text = &texts[random.usize(..texts.len())];
+                input.extend(&text[..random.usize(..5)]);
+                input.extend((0..random.usize(..9)).map(|_| random.u8(..)));
+                spans.push(input.len()..input.len() + text.len());
+                input.extend(text);
+            }
+            let (mut scrubber, mut output) = (Scrubber::new(forms.clone()), Vec::new());
+            input.chunks(random.usize(1..40)).for_each(|piece| output.extend(scrubber.push(piece)));
+            output.extend(scrubber.finish());
+            let whole = forms.masked(&input).unwrap();
+            assert_eq!(output.len(), input.len());
+            for (at, byte) in output.iter().enumerate() {
+                match spans.iter().find(|span| span.contains(&at)) {
+                    None => assert_eq!(*byte, input[at]),
+                    Some(span) if at < span.start + OPENING_BYTES - 1 => {}
+                    Some(_) => assert!(*byte == whole[at] || *byte != input[at] || *byte == b'X'),
+                }
+            }
+            assert!(!forms.occur_in(&output));
+        }
+    }
+
+    #[test]
+    fn what_waits_does_not_tell_a_right_guess_from_a_wrong_one() {
+        let out = |text: &str| Scrubber::new(Forms::of(VALUE, PLACEHOLDER)).push(text.as_bytes());
+        assert_eq!(out("say s3cre"), "say ");
+        assert_eq!(out("say s3cXX"), "say ");
+        assert_eq!(out("data: s3cre\n\n"), "data: s3cre\n\n");
+        assert_eq!(out("words"), "words");
+    }
+}
