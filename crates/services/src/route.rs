@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use stockade_gate::Actor;
 use stockade_policy::{Found, Host, Loopback, Subject, Verdict};
+use tokio::net::TcpStream;
 
-use crate::connection::{Connection, Slot};
+use crate::connection::{Connection, Failure, Slot};
+use crate::proxy::link::Link;
 use crate::socket::{self, Socket};
-use crate::{GATEWAY, PROXY_PORT, Shared, dial, proxy, tunnel};
+use crate::{GATEWAY, LOCAL_PORT, PROXY_PORT, Shared, dial, gateway, inspect, proxy, tunnel};
 
 /// Where a connection goes.
 pub enum Route {
@@ -29,7 +31,22 @@ pub struct Ticket {
 
 enum Service {
     Proxy(Actor),
-    Direct { connection: Connection, host: Host, port: u16 },
+    Gateway(Actor),
+    Direct(Target, Connection),
+}
+
+/// A host and port that the program asked for.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Target {
+    pub(crate) host: Host,
+    pub(crate) port: u16,
+}
+
+/// What a stream from the program is about to be joined to.
+pub(crate) enum Far {
+    Gateway(Actor),
+    Inspected(Target, Connection),
+    Tunnel(Target, Link),
 }
 
 pub(crate) fn route(shared: &Shared, actor: &Actor, to: SocketAddr) -> Route {
@@ -40,16 +57,18 @@ pub(crate) fn route(shared: &Shared, actor: &Actor, to: SocketAddr) -> Route {
     }
     let host = shared.names.host_at(address);
     let subject = Subject::Host { host: host.clone(), port: Some(port) };
-    let to_proxy = address == GATEWAY && port == PROXY_PORT;
-    if !to_proxy && (address == GATEWAY || address.is_loopback() && !declared(shared, &subject)) {
+    let to_us = address == GATEWAY && [PROXY_PORT, LOCAL_PORT].contains(&port);
+    if !to_us && (address == GATEWAY || address.is_loopback() && !declared(shared, &subject)) {
         return inside(shared, actor, address, port);
     }
     let Some(slot) = shared.connections.admit(actor, &subject) else { return Route::Refuse };
-    let service = if to_proxy {
-        Service::Proxy(actor.clone())
-    } else {
-        let Ok(connection) = shared.connections.open(actor, subject) else { return Route::Refuse };
-        Service::Direct { connection, host, port }
+    let service = match (to_us, port) {
+        (true, PROXY_PORT) => Service::Proxy(actor.clone()),
+        (true, _) => Service::Gateway(actor.clone()),
+        (false, _) => {
+            let Ok(connection) = shared.connections.open(actor, subject) else { return Route::Refuse };
+            Service::Direct(Target { host, port }, connection)
+        }
     };
     Route::Serve(Ticket { slot, service: Box::new(service) })
 }
@@ -88,7 +107,7 @@ fn inside(shared: &Shared, actor: &Actor, address: IpAddr, port: u16) -> Route {
 
 impl Ticket {
     pub(crate) fn fail(self, error: &io::Error) {
-        if let Service::Direct { connection, .. } = *self.service {
+        if let Service::Direct(_, connection) = *self.service {
             connection.fail(error);
         }
     }
@@ -102,14 +121,69 @@ pub(crate) async fn serve(shared: Arc<Shared>, ticket: Ticket, stream: std::net:
     match *ticket.service {
         // Boxed, so that a plain tunnel's task is not as large as the proxy's.
         Service::Proxy(actor) => Box::pin(proxy::serve(shared, actor, ticket.slot, stream)).await,
-        Service::Direct { connection, host, port } => {
-            let inside = Socket::Tcp(stream);
-            match dial::dial(&shared, &connection, &host, port).await {
-                Ok(outside) => {
-                    tunnel::join(&shared.pipes, &connection, ticket.slot, inside, Socket::Tcp(outside)).await;
+        Service::Gateway(actor) => Far::Gateway(actor).join(shared, ticket.slot, stream).await,
+        Service::Direct(target, connection) => match Far::allowed(&shared, target, connection).await {
+            Ok(far) => far.join(shared, ticket.slot, stream).await,
+            // The program's connect has already succeeded, so a reset is the nearest to a refusal.
+            Err(_) => Socket::Tcp(stream).reset_on_close(),
+        },
+    }
+}
+
+impl Target {
+    /// A client that looks a name up itself asks the proxy for the address that our DNS gave it.
+    pub(crate) fn by_name(self, shared: &Shared) -> Target {
+        match self.host {
+            Host::Address(address) => Target { host: shared.names.host_at(address), ..self },
+            Host::Name(_) => self,
+        }
+    }
+
+    pub(crate) fn subject(&self) -> Subject {
+        Subject::Host { host: self.host.clone(), port: Some(self.port) }
+    }
+
+    pub(crate) fn is_gateway(&self) -> bool {
+        self.host == Host::Address(GATEWAY.into()) && self.port == LOCAL_PORT
+    }
+
+    pub(crate) fn is_inspected(&self, shared: &Shared) -> bool {
+        shared.gate.rules().inspects(&self.host, self.port)
+    }
+}
+
+impl Far {
+    /// Asks the gate, for `CONNECT` and for SOCKS.
+    pub(crate) async fn reach(shared: &Shared, actor: &Actor, target: Target) -> Result<Far, Failure> {
+        if target.is_gateway() {
+            return Ok(Far::Gateway(actor.clone()));
+        }
+        let connection = shared.connections.open(actor, target.subject())?;
+        Far::allowed(shared, target, connection).await
+    }
+
+    /// Every stream to a host comes through here, so none to an inspected host can become a tunnel.
+    async fn allowed(shared: &Shared, target: Target, connection: Connection) -> Result<Far, Failure> {
+        if target.is_inspected(shared) {
+            return Ok(Far::Inspected(target, connection));
+        }
+        let stream = dial::dial(shared, &connection, &target.host, target.port).await?;
+        Ok(Far::Tunnel(target, Link::new(stream, connection)))
+    }
+
+    /// Serves `inside` to its end.
+    pub(crate) async fn join(self, shared: Arc<Shared>, slot: Slot, mut inside: TcpStream) {
+        match self {
+            Far::Gateway(actor) => Box::pin(gateway::serve(shared, actor, slot, inside)).await,
+            Far::Inspected(target, connection) => {
+                Box::pin(inspect::serve(shared, target, connection, inside)).await
+            }
+            Far::Tunnel(target, mut link) => {
+                if !Box::pin(inspect::check_opening(&shared, &target, &mut inside, &mut link)).await {
+                    return Socket::Tcp(inside).reset_on_close();
                 }
-                // The program's connect has already succeeded, so a reset is the nearest to a refusal.
-                Err(_) => inside.reset_on_close(),
+                let (inside, outside) = (Socket::Tcp(inside), Socket::Tcp(link.stream));
+                tunnel::join(&shared.pipes, &link.connection, slot, inside, outside).await;
             }
         }
     }

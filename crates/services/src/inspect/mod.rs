@@ -1,1 +1,108 @@
-//! Looks into the requests to a host whose rules need that.
+//! Requests to inspected hosts. However the program reached one, each request takes [`Session::pipeline`].
+
+mod expect;
+mod front;
+mod refusal;
+mod request;
+mod rules;
+mod stream;
+mod tunnelled;
+mod upstream;
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use hyper::body::Incoming;
+use hyper::upgrade::Upgraded;
+use hyper::{Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use stockade_gate::Actor;
+use stockade_policy::Site;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub(crate) use self::front::serve;
+pub(crate) use self::refusal::Refusal;
+pub(crate) use self::tunnelled::check_opening;
+use self::upstream::Upstreams;
+use crate::body::{self, Body};
+use crate::connection::Connection;
+use crate::proxy::message;
+use crate::route::Target;
+use crate::{Shared, lock, secrets};
+
+/// The requests that one connection from the program makes of one site.
+pub(crate) struct Session {
+    shared: Arc<Shared>,
+    actor: Actor,
+    pub(crate) site: Site,
+    upstreams: Upstreams,
+    /// The server's end of a WebSocket, from its `101` until the program has been sent that.
+    websocket: Mutex<Option<Upgraded>>,
+}
+
+/// How a request ends early.
+enum Stop {
+    Reply(Box<Response<Body>>),
+    /// A kept connection closed under the request. Doing the same to the client lets it decide, as
+    /// it would without us, whether the request is safe to send again.
+    HangUp,
+}
+
+impl From<Response<Body>> for Stop {
+    fn from(reply: Response<Body>) -> Stop {
+        Stop::Reply(Box::new(reply))
+    }
+}
+
+impl Session {
+    /// `connection` is the gate's leave to reach `site`. Nothing is dialled yet.
+    pub(crate) fn new(shared: Arc<Shared>, site: Site, connection: Connection) -> Session {
+        let actor = connection.actor.clone();
+        Session { shared, actor, site, upstreams: Upstreams::new(connection), websocket: Mutex::default() }
+    }
+
+    /// Answers one request. An error ends its connection, or its HTTP/2 stream, with no reply.
+    pub(crate) async fn answer(&self, request: Request<Incoming>) -> io::Result<Response<Body>> {
+        match self.pipeline(request.map(body::boxed)).await {
+            Ok(response) => Ok(response),
+            Err(Stop::Reply(reply)) => Ok(*reply),
+            Err(Stop::HangUp) => Err(io::ErrorKind::ConnectionReset.into()),
+        }
+    }
+
+    async fn pipeline(&self, mut request: Request<Body>) -> Result<Response<Body>, Stop> {
+        let Session { shared, actor, .. } = self;
+        let site = request::prepare(self, &mut request).map_err(|refusal| self.refuse(&refusal))?;
+        let request = rules::check(shared, actor, &site, request).await?;
+        let (request, scrub) = secrets::reveal(shared, actor, &site, request).await?;
+        let response = upstream::exchange(self, request).await?;
+        Ok(scrub.response(response).await)
+    }
+
+    pub(crate) fn is_websocket(&self) -> bool {
+        lock(&self.websocket).is_some()
+    }
+
+    /// Carries the WebSocket that the last reply opened, to its end.
+    pub(crate) async fn join_websocket(&self, inside: impl AsyncRead + AsyncWrite + Unpin) {
+        let Some(outside) = lock(&self.websocket).take() else { return };
+        // The server's errors are recorded where they arise, and the program's are its own business.
+        let _ = secrets::join_upgraded(&self.shared, &self.site, inside, TokioIo::new(outside)).await;
+    }
+
+    fn target(&self) -> Target {
+        Target { host: self.site.host.clone(), port: self.site.port }
+    }
+
+    fn record(&self, refusal: &Refusal) {
+        refusal.record(&self.shared, &self.actor, &self.target());
+    }
+
+    /// Records the refusal, and puts it in words for the program.
+    pub(crate) fn refuse(&self, refusal: &Refusal) -> Response<Body> {
+        self.record(refusal);
+        let Refusal { status, reason, fix, .. } = refusal;
+        let reply = body::text(*status, &format!("denied {}: {reason}\n  fix: {fix}", self.site));
+        if *status == StatusCode::BAD_REQUEST { message::last(reply) } else { reply }
+    }
+}

@@ -1,4 +1,4 @@
-//! Feeds hyper the program's bytes one head at a time.
+//! Speaks HTTP/1 with the program, feeding hyper its bytes one head at a time.
 //!
 //! Given both `Transfer-Encoding` and `Content-Length`, hyper drops the second and does not say
 //! so. To refuse such a request we note, on the way in, whether each head had a length.
@@ -7,26 +7,96 @@ use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use hyper::Request;
-use hyper::body::{Body, Incoming};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use bytes::Bytes;
+use hyper::body::{Body as _, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-use super::message;
+use super::{CHUNK_BYTES, MAX_HEAD_BYTES, MAX_HEADERS, message};
+use crate::body::Body;
 use crate::lock;
 
+/// How long a client may go on sending after our last reply.
+pub(crate) const LINGER: Duration = Duration::from_secs(2);
 const LENGTH: &[u8] = b"content-length:";
 
+/// Our end of an inspected TLS connection.
+pub(crate) type Tls = tokio_rustls::server::TlsStream<BufReader<TcpStream>>;
+
+/// A stream from the program whose bytes can be seen before they are taken.
+pub(crate) trait Source: AsyncRead + AsyncWrite + Send + Unpin + 'static {
+    /// Reads as many of the waiting bytes as `framing` allows.
+    fn poll_take(
+        &mut self,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+        framing: &mut Framing,
+    ) -> Poll<io::Result<()>>;
+
+    fn socket(&self) -> &TcpStream;
+}
+
 /// Our end of the program's connection. No read goes past a blank line, unless in a sized body.
-pub(super) struct Client {
-    stream: TcpStream,
+struct Client<S> {
+    stream: S,
     framing: Arc<Mutex<Framing>>,
+}
+
+/// Has `answer` reply to each request, with the verdict on its framing, until there can be no more.
+/// Then gives back the stream, and what was read ahead; with `half_close` that is nothing.
+pub(crate) async fn speak<S: Source, F: Future<Output = io::Result<Response<Body>>>>(
+    stream: S,
+    half_close: bool,
+    idle: Duration,
+    answer: impl Fn(Request<Incoming>, Result<(), &'static str>) -> F,
+) -> (S, Bytes, hyper::Result<()>) {
+    let framing = Arc::new(Mutex::new(Framing::default()));
+    let service = service_fn(|request: Request<Incoming>| {
+        // This must come before hyper reads on, so it is not part of the future.
+        let framed = lock(&framing).check(&request);
+        Box::pin(answer(request, framed))
+    });
+    let mut http = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(idle)
+        .max_buf_size(CHUNK_BYTES)
+        .max_header_size(MAX_HEAD_BYTES)
+        .max_headers(MAX_HEADERS)
+        .preserve_header_case(true)
+        .auto_date_header(false)
+        .half_close(half_close)
+        .writev(true)
+        .serve_connection(TokioIo::new(Client { stream, framing: Arc::clone(&framing) }), service);
+    let result = std::future::poll_fn(|context| http.poll_without_shutdown(context)).await;
+    let parts = http.into_parts();
+    (parts.io.into_inner().stream, parts.read_buf, result)
+}
+
+/// Ends a connection on which [`speak`] had this `result`.
+pub(crate) async fn close(mut stream: impl Source, result: hyper::Result<()>) {
+    if result.is_err_and(|error| error.is_user()) {
+        // The far side broke off, and a clean end could pass for the end of its reply.
+        let _ = stream.socket().set_zero_linger();
+        return;
+    }
+    // Closing on unread bytes sends a reset, and a client that is still sending would miss our reply.
+    let linger = async {
+        stream.shutdown().await?;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    let _ = timeout(LINGER, linger).await;
 }
 
 /// Where we are in the program's bytes. A head ends in a blank line, and so does a chunked body.
 #[derive(Default)]
-pub(super) struct Framing {
+pub(crate) struct Framing {
     /// What is left of a sized body.
     body: u64,
     /// The start of the current line.
@@ -38,7 +108,7 @@ pub(super) struct Framing {
 
 impl Framing {
     /// Checks the request whose head was read last.
-    pub(super) fn check(&mut self, request: &Request<Incoming>) -> Result<(), &'static str> {
+    fn check(&mut self, request: &Request<Incoming>) -> Result<(), &'static str> {
         self.body = request.body().size_hint().exact().unwrap_or(0);
         if message::is_chunked(request.headers())? && self.had_length {
             return Err("the request has both Transfer-Encoding and Content-Length");
@@ -71,31 +141,65 @@ impl Framing {
     }
 }
 
-impl Client {
-    pub(super) fn new(stream: TcpStream, framing: Arc<Mutex<Framing>>) -> Client {
-        Client { stream, framing }
-    }
-
-    pub(super) fn into_stream(self) -> TcpStream {
-        self.stream
-    }
-}
-
-impl AsyncRead for Client {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+impl Source for TcpStream {
+    fn poll_take(
+        &mut self,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+        framing: &mut Framing,
+    ) -> Poll<io::Result<()>> {
         let mut peeked = buffer.take(buffer.remaining());
-        ready!(self.stream.poll_peek(context, &mut peeked))?;
-        let length = lock(&self.framing).advance(peeked.filled());
+        ready!(self.poll_peek(context, &mut peeked))?;
+        let length = framing.advance(peeked.filled());
         // The bytes are there, so this does not wait. It is short only at TCP's urgent mark.
-        if length > 0 && self.stream.try_read(buffer.initialize_unfilled_to(length))? != length {
+        if length > 0 && self.try_read(buffer.initialize_unfilled_to(length))? != length {
             return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
         }
         buffer.advance(length);
         Poll::Ready(Ok(()))
     }
+
+    fn socket(&self) -> &TcpStream {
+        self
+    }
 }
 
-impl AsyncWrite for Client {
+impl Source for Tls {
+    fn poll_take(
+        &mut self,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+        framing: &mut Framing,
+    ) -> Poll<io::Result<()>> {
+        let waiting = ready!(Pin::new(&mut *self).poll_fill_buf(context))?;
+        let fitting = waiting.get(..buffer.remaining()).unwrap_or(waiting);
+        let length = framing.advance(fitting);
+        buffer.put_slice(fitting.get(..length).unwrap_or_default());
+        Pin::new(self).consume(length);
+        Poll::Ready(Ok(()))
+    }
+
+    fn socket(&self) -> &TcpStream {
+        self.get_ref().0.get_ref()
+    }
+}
+
+impl<S: Source> AsyncRead for Client<S> {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let Client { stream, framing } = self.get_mut();
+        stream.poll_take(context, buffer, &mut lock(framing))
+    }
+}
+
+impl<S: Source> AsyncWrite for Client<S> {
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        parts: &[io::IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(context, parts)
+    }
+
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }

@@ -1,11 +1,15 @@
 //! What the proxy reads from a message, and what it changes before passing it on.
 
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body as _, Incoming};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
-use stockade_policy::{Host, Subject};
+use stockade_policy::Host;
 
-const HTTP_PORT: u16 = 80;
+use crate::body::{self, Body};
+use crate::connection::Failure;
+use crate::route::Target;
+
+pub(super) const ONLY_HTTP: &str = "only http:// URLs are passed on: use CONNECT for others";
 /// Headers that speak of one connection, beside those that `Connection` names.
 const HOP_BY_HOP: [&str; 7] = [
     "connection",
@@ -17,39 +21,51 @@ const HOP_BY_HOP: [&str; 7] = [
     "upgrade",
 ];
 
-/// Where a request goes. Only its first line says so; the `Host` header is never read.
-#[derive(Clone, PartialEq)]
-pub(super) struct Target {
-    pub(super) host: Host,
-    pub(super) port: u16,
+/// Where a request goes, and whether its URL asks for TLS. Only its first line says so.
+pub(super) fn target_of(request: &Request<Incoming>) -> Result<(Target, bool), String> {
+    let connect = request.method() == Method::CONNECT;
+    let Some(authority) = request.uri().authority() else {
+        return Err("this is a proxy: send CONNECT, or a request with a whole http:// URL".into());
+    };
+    // The parser refuses `@`, so `http://allowed@other/` is not read as either.
+    let (host, port) = Host::with_port(authority.as_str()).map_err(|error| error.to_string())?;
+    let (port, tls) = match (connect, request.uri().scheme_str().map(is_tls), port) {
+        (true, _, _) if !request.body().is_end_stream() => return Err("CONNECT takes no body".into()),
+        (true, None, Some(port)) => (port, false),
+        (true, _, _) => return Err("CONNECT takes HOST:PORT".into()),
+        (false, Some(Some(tls)), port) => (port.unwrap_or(if tls { 443 } else { 80 }), tls),
+        (false, _, _) => return Err(ONLY_HTTP.into()),
+    };
+    Ok((Target { host, port }, tls))
 }
 
-impl Target {
-    pub(super) fn of(request: &Request<Incoming>) -> Result<Target, String> {
-        let connect = request.method() == Method::CONNECT;
-        let Some(authority) = request.uri().authority() else {
-            return Err("this is a proxy: send CONNECT, or a request with a whole http:// URL".into());
-        };
-        // The parser refuses `@`, so `http://allowed@other/` is not read as either.
-        let (host, port) = Host::with_port(authority.as_str()).map_err(|error| error.to_string())?;
-        let port = match (connect, request.uri().scheme_str(), port) {
-            (true, _, _) if !request.body().is_end_stream() => return Err("CONNECT takes no body".into()),
-            (true, None, Some(port)) => port,
-            (true, _, _) => return Err("CONNECT takes HOST:PORT".into()),
-            (false, Some("http" | "ws"), port) => port.unwrap_or(HTTP_PORT),
-            (false, _, _) => return Err("only http:// URLs are passed on: use CONNECT for others".into()),
-        };
-        Ok(Target { host, port })
+/// `None` for a scheme that is not one of HTTP's.
+pub(crate) fn is_tls(scheme: &str) -> Option<bool> {
+    match scheme {
+        "http" | "ws" => Some(false),
+        "https" | "wss" => Some(true),
+        _ => None,
     }
+}
 
-    pub(super) fn subject(&self) -> Subject {
-        Subject::Host { host: self.host.clone(), port: Some(self.port) }
+/// Tells the program why it has no connection to `target`.
+pub(crate) fn failed(target: &Target, failure: Failure) -> Response<Body> {
+    let target = target.subject().target();
+    match failure {
+        Failure::Denied(decision) => {
+            let fix = decision.fix.map(|fix| format!("\n  fix: {fix}")).unwrap_or_default();
+            body::text(StatusCode::FORBIDDEN, &format!("denied {target}: {}{fix}", decision.reason))
+        }
+        Failure::Unreachable(cause) => {
+            body::text(StatusCode::BAD_GATEWAY, &format!("cannot reach {target}: {cause}"))
+        }
     }
+}
 
-    fn header(&self) -> Option<HeaderValue> {
-        let authority = self.host.authority(Some(self.port));
-        authority.strip_suffix(":80").unwrap_or(&authority).try_into().ok()
-    }
+/// Makes `reply` its connection's last, since we cannot tell where the next request would begin.
+pub(crate) fn last(mut reply: Response<Body>) -> Response<Body> {
+    reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    reply
 }
 
 /// Whether the body is chunked. Any other coding is an error, as we could not pass it on truly.
@@ -63,7 +79,7 @@ pub(super) fn is_chunked(headers: &HeaderMap) -> Result<bool, &'static str> {
 }
 
 /// Makes `request` fit to send to `target`, and says whether it asks to change protocol.
-pub(super) fn prepare_request(request: &mut Request<Incoming>, target: &Target) -> bool {
+pub(super) fn prepare_request(request: &mut Request<Body>, target: &Target) -> bool {
     let upgrade = request.version() == Version::HTTP_11
         && request.body().is_end_stream()
         && request.headers().contains_key(header::UPGRADE)
@@ -72,15 +88,16 @@ pub(super) fn prepare_request(request: &mut Request<Incoming>, target: &Target) 
     *request.version_mut() = Version::HTTP_11;
     let headers = request.headers_mut();
     drop_hop_by_hop(headers, upgrade);
-    match target.header() {
-        Some(host) => headers.insert(header::HOST, host),
-        None => headers.remove(header::HOST),
+    let authority = target.host.authority(Some(target.port));
+    match authority.strip_suffix(":80").unwrap_or(&authority).try_into() {
+        Ok(host) => headers.insert(header::HOST, host),
+        Err(_) => headers.remove(header::HOST),
     };
     upgrade
 }
 
 /// Makes `response` fit to send to the program. `upgrade` is what its request asked for.
-pub(super) fn prepare_response(response: &mut Response<Incoming>, upgrade: bool) -> Result<(), &'static str> {
+pub(crate) fn prepare_response(response: &mut Response<Body>, upgrade: bool) -> Result<(), &'static str> {
     let switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     if switching && !upgrade {
         return Err("the server switched protocols without being asked");
@@ -95,7 +112,7 @@ pub(super) fn prepare_response(response: &mut Response<Incoming>, upgrade: bool)
     Ok(())
 }
 
-fn drop_hop_by_hop(headers: &mut HeaderMap, upgrade: bool) {
+pub(crate) fn drop_hop_by_hop(headers: &mut HeaderMap, upgrade: bool) {
     let fixed = HOP_BY_HOP.map(HeaderName::from_static);
     for name in named_by_connection(headers).into_iter().chain(fixed) {
         // The body is passed on as it was framed, whatever `Connection` says.
@@ -110,7 +127,14 @@ fn drop_hop_by_hop(headers: &mut HeaderMap, upgrade: bool) {
 }
 
 fn named_by_connection(headers: &HeaderMap) -> Vec<HeaderName> {
-    let values = headers.get_all(header::CONNECTION).iter();
-    let words = values.flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
-    words.filter_map(|word| HeaderName::from_bytes(word.trim_ascii()).ok()).collect()
+    words(headers, &header::CONNECTION).filter_map(|word| HeaderName::from_bytes(word).ok()).collect()
+}
+
+/// The items of a header that is a list.
+pub(crate) fn words<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let values = headers.get_all(name).into_iter();
+    values.flat_map(|value| value.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }

@@ -1,7 +1,8 @@
-//! The HTTP proxy: `CONNECT` tunnels, and plain requests with absolute URIs.
+//! The proxy: `CONNECT` and SOCKS5 tunnels, and requests with absolute URIs.
 
-mod client;
-mod message;
+pub(crate) mod client;
+pub(crate) mod link;
+pub(crate) mod message;
 mod upstream;
 
 use std::io;
@@ -9,133 +10,154 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{Either, Full};
 use hyper::body::Incoming;
-use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use stockade_gate::Actor;
-use stockade_policy::Host;
+use stockade_policy::Site;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use self::client::{Client, Framing};
-use self::message::Target;
-use self::upstream::{Link, Upstream};
+use self::link::Link;
+use self::upstream::Upstream;
+use crate::body::{self, Body};
 use crate::connection::{Failure, Slot};
+use crate::route::{Far, Target};
 use crate::socket::Socket;
-use crate::{Shared, dial, lock, tunnel};
+use crate::{Shared, dial, gateway, inspect, lock, socks, tunnel};
 
-/// The first line and headers of a request or a response, and the most that we buffer of a body.
-const MAX_HEAD_BYTES: usize = 64 * 1024;
-const MAX_HEADERS: usize = 256;
+/// The first line and headers of a request or a response.
+pub(crate) const MAX_HEAD_BYTES: usize = 64 * 1024;
+pub(crate) const MAX_HEADERS: usize = 256;
+/// The most of a body that moves in one step. Large steps make few system calls and wake-ups.
+pub(crate) const CHUNK_BYTES: usize = 256 * 1024;
 /// To send a request's head. An idle connection is closed after the same time.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long a client may go on sending after our last reply.
-const LINGER: Duration = Duration::from_secs(2);
-
-type Reply = Response<Either<Incoming, Full<Bytes>>>;
+/// No HTTP request starts with this byte.
+const SOCKS_VERSION: u8 = 5;
 
 /// One connection from the program.
 struct Session {
     shared: Arc<Shared>,
     actor: Actor,
-    /// The connection that served the last request, kept for the next one to the same host.
-    kept: Mutex<Option<Upstream>>,
-    /// Set when a reply turns this connection into a tunnel: its far side, and what that has already sent.
-    tunnel: Mutex<Option<(Link, Bytes)>>,
+    next: Mutex<Option<Next>>,
+}
+
+/// What the last request left for the rest of the connection.
+enum Next {
+    /// The way to its host, kept for another request to the same.
+    Kept(Upstream),
+    Inspected(Arc<inspect::Session>),
+    /// It was a `CONNECT`.
+    Connected(Far),
+    /// Its server switched protocols, and has already sent these bytes.
+    Switched(Link, Bytes),
 }
 
 pub(crate) async fn serve(shared: Arc<Shared>, actor: Actor, slot: Slot, stream: TcpStream) {
-    let session = Session { shared, actor, kept: Mutex::default(), tunnel: Mutex::default() };
-    let (mut inside, result) = session.speak_http(stream).await;
-    lock(&session.kept).take();
-    let tunnel = lock(&session.tunnel).take();
-    match (result, tunnel) {
-        (Ok(()), Some((Link { stream, connection }, early))) => {
+    let mut first = [0];
+    if timeout(HEAD_TIMEOUT, stream.peek(&mut first)).await.is_err() {
+        return;
+    }
+    if first == [SOCKS_VERSION] {
+        // An error means that the client has gone, or has been told.
+        let _ = serve_socks(shared, &actor, slot, stream).await;
+        return;
+    }
+    let session = Session { shared, actor, next: Mutex::default() };
+    let answer = |request, framed| session.answer(request, framed);
+    let (mut inside, _, result) = client::speak(stream, true, HEAD_TIMEOUT, answer).await;
+    let next = lock(&session.next).take().filter(|_| result.is_ok());
+    match next {
+        Some(Next::Connected(far)) => far.join(session.shared, slot, inside).await,
+        Some(Next::Inspected(inspected)) if inspected.is_websocket() => {
+            inspected.join_websocket(inside).await
+        }
+        Some(Next::Switched(Link { stream, connection, .. }, early)) => {
             if inside.write_all(&early).await.is_ok() {
                 drop(early);
                 let (inside, outside) = (Socket::Tcp(inside), Socket::Tcp(stream));
                 tunnel::join(&session.shared.pipes, &connection, slot, inside, outside).await;
             }
         }
-        // The far side broke off, and a clean end could pass for the end of its reply.
-        (Err(error), _) if error.is_user() => Socket::Tcp(inside).reset_on_close(),
-        // Closing on unread bytes sends a reset, and a client that is still sending would miss our reply.
-        _ => {
-            let _ = inside.shutdown().await;
-            let _ = timeout(LINGER, tokio::io::copy(&mut inside, &mut tokio::io::sink())).await;
+        unused => {
+            drop(unused);
+            client::close(inside, result).await;
         }
     }
 }
 
-impl Session {
-    /// Answers requests until there can be no more, then gives the stream back.
-    async fn speak_http(&self, stream: TcpStream) -> (TcpStream, hyper::Result<()>) {
-        let framing = Arc::new(Mutex::new(Framing::default()));
-        let service = service_fn(|request: Request<Incoming>| {
-            // This must come before hyper reads on, so it is not part of the future.
-            let framed = lock(&framing).check(&request);
-            Box::pin(self.answer(request, framed))
-        });
-        let mut http = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .max_header_size(MAX_HEAD_BYTES)
-            .max_headers(MAX_HEADERS)
-            .preserve_header_case(true)
-            .auto_date_header(false)
-            .half_close(true)
-            .serve_connection(TokioIo::new(Client::new(stream, Arc::clone(&framing))), service);
-        let result = std::future::poll_fn(|context| http.poll_without_shutdown(context)).await;
-        // `Client` never reads past a head, so hyper holds none of a tunnel's bytes.
-        (http.into_parts().io.into_inner().into_stream(), result)
+async fn serve_socks(
+    shared: Arc<Shared>,
+    actor: &Actor,
+    slot: Slot,
+    mut stream: TcpStream,
+) -> io::Result<()> {
+    let (host, port) = socks::greet(&mut stream).await?;
+    let far = Far::reach(&shared, actor, Target { host, port }.by_name(&shared)).await;
+    socks::reply(&mut stream, far.as_ref().map(drop)).await?;
+    if let Ok(far) = far {
+        far.join(shared, slot, stream).await;
     }
+    Ok(())
+}
 
+impl Session {
     /// An error closes the connection without a reply.
     async fn answer(
         &self,
         request: Request<Incoming>,
         framed: Result<(), &'static str>,
-    ) -> io::Result<Reply> {
-        let mut target = match framed.map_err(String::from).and_then(|()| Target::of(&request)) {
-            Ok(target) => target,
-            Err(cause) => {
-                let mut reply = text(StatusCode::BAD_REQUEST, &cause);
-                reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-                return Ok(reply);
-            }
+    ) -> io::Result<Response<Body>> {
+        let bad = |cause: &str| Ok(message::last(body::text(StatusCode::BAD_REQUEST, cause)));
+        let (target, tls) = match message::target_of(&request) {
+            Ok((target, tls)) => (target.by_name(&self.shared), tls),
+            Err(cause) => return bad(&cause),
         };
-        // A client that looks a name up itself asks for the address that our DNS gave it.
-        if let Host::Address(address) = target.host {
-            target.host = self.shared.names.host_at(address);
-        }
-        let reply = if request.method() == Method::CONNECT {
-            self.connect(&target).await.map(Some)
-        } else {
-            self.forward(&target, request).await
+        let connect = request.method() == Method::CONNECT;
+        let reply = match framed {
+            _ if !connect && target.is_inspected(&self.shared) => {
+                match (self.inspected(&target, tls), framed) {
+                    (Ok(inspected), Ok(())) => return inspected.answer(request).await,
+                    (Ok(inspected), Err(cause)) => {
+                        Ok(Some(inspected.refuse(&inspect::Refusal::malformed(cause))))
+                    }
+                    (Err(failure), _) => Err(failure),
+                }
+            }
+            Err(cause) => return bad(cause),
+            Ok(()) if tls => return bad(message::ONLY_HTTP),
+            Ok(()) if connect => self.connect(&target).await.map(Some),
+            Ok(()) if target.is_gateway() => {
+                return Ok(gateway::answer(&self.shared, &self.actor, request.map(body::boxed)).await);
+            }
+            Ok(()) => self.forward(&target, request.map(body::boxed)).await,
         };
-        let target = target.subject().target();
-        match reply {
-            Ok(reply) => reply.ok_or_else(|| io::ErrorKind::ConnectionReset.into()),
-            Err(Failure::Denied(decision)) => {
-                let fix = decision.fix.map(|fix| format!("\n  fix: {fix}")).unwrap_or_default();
-                Ok(text(StatusCode::FORBIDDEN, &format!("denied {target}: {}{fix}", decision.reason)))
-            }
-            Err(Failure::Unreachable(cause)) => {
-                Ok(text(StatusCode::BAD_GATEWAY, &format!("cannot reach {target}: {cause}")))
-            }
+        match (reply, framed) {
+            (Ok(reply), _) => reply.ok_or_else(|| io::ErrorKind::ConnectionReset.into()),
+            (Err(failure), Ok(())) => Ok(message::failed(&target, failure)),
+            (Err(_), Err(cause)) => bad(cause),
         }
     }
 
-    async fn connect(&self, target: &Target) -> Result<Reply, Failure> {
-        let link = self.dial(target).await?;
-        *lock(&self.tunnel) = Some((link, Bytes::new()));
-        Ok(Response::new(Either::Right(Full::default())))
+    async fn connect(&self, target: &Target) -> Result<Response<Body>, Failure> {
+        let far = Far::reach(&self.shared, &self.actor, target.clone()).await?;
+        *lock(&self.next) = Some(Next::Connected(far));
+        Ok(Response::new(body::full("")))
+    }
+
+    fn inspected(&self, target: &Target, tls: bool) -> Result<Arc<inspect::Session>, Failure> {
+        let site = Site { tls, host: target.host.clone(), port: target.port };
+        let mut next = lock(&self.next);
+        let inspected = match next.take() {
+            Some(Next::Inspected(inspected)) if inspected.site == site => inspected,
+            _ => {
+                let connection = self.shared.connections.open(&self.actor, target.subject())?;
+                Arc::new(inspect::Session::new(Arc::clone(&self.shared), site, connection))
+            }
+        };
+        *next = Some(Next::Inspected(Arc::clone(&inspected)));
+        Ok(inspected)
     }
 
     /// `None` if a kept connection closed under the request. Doing the same to the client lets
@@ -143,10 +165,13 @@ impl Session {
     async fn forward(
         &self,
         target: &Target,
-        mut request: Request<Incoming>,
-    ) -> Result<Option<Reply>, Failure> {
+        mut request: Request<Body>,
+    ) -> Result<Option<Response<Body>>, Failure> {
         let upgrade = message::prepare_request(&mut request, target);
-        let mut kept = lock(&self.kept).take().filter(|upstream| upstream.target == *target);
+        let mut kept = match lock(&self.next).take() {
+            Some(Next::Kept(upstream)) if upstream.target == *target => Some(upstream),
+            _ => None,
+        };
         if let Some(upstream) = &mut kept
             && !upstream.is_open().await
         {
@@ -155,7 +180,7 @@ impl Session {
         let reused = kept.is_some();
         let mut upstream = match kept {
             Some(upstream) => upstream,
-            None => Upstream::start(target.clone(), self.dial(target).await?).await?,
+            None => self.dial(target).await?,
         };
         let mut response = match upstream.send(request).await {
             Ok(response) => response,
@@ -164,26 +189,19 @@ impl Session {
         };
         message::prepare_response(&mut response, upgrade)
             .map_err(|cause| upstream.fail(&io::Error::other(cause)))?;
-        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            let tunnel = upstream.into_link(&mut response).await?;
-            *lock(&self.tunnel) = Some(tunnel);
+        let next = if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            let (link, early) = upstream.into_link(&mut response).await?;
+            Next::Switched(link, early)
         } else {
-            *lock(&self.kept) = Some(upstream);
-        }
-        Ok(Some(response.map(Either::Left)))
+            Next::Kept(upstream)
+        };
+        *lock(&self.next) = Some(next);
+        Ok(Some(response))
     }
 
-    async fn dial(&self, target: &Target) -> Result<Link, Failure> {
+    async fn dial(&self, target: &Target) -> Result<Upstream, Failure> {
         let connection = self.shared.connections.open(&self.actor, target.subject())?;
-        let stream = dial::dial(&self.shared, &connection, &target.host, target.port).await?;
-        Ok(Link { stream, connection: Arc::new(connection) })
+        let (stream, via) = dial::plain(&self.shared, &connection, &target.host, target.port).await?;
+        Upstream::start(target.clone(), Link::new(stream, connection), via).await
     }
-}
-
-/// A reply in our own words.
-fn text(status: StatusCode, words: &str) -> Reply {
-    let mut reply = Response::new(Either::Right(Full::from(format!("stockade: {words}\n"))));
-    *reply.status_mut() = status;
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    reply
 }

@@ -1,11 +1,81 @@
-//! TLS on both sides of the services.
+//! TLS on both sides: our certificates towards the box, and verified connections to servers.
 
-pub struct Authority;
+mod authority;
+mod keystore;
+mod roots;
 
-pub(crate) struct Roots;
+use std::io;
+use std::sync::Arc;
 
-impl Roots {
-    pub(crate) fn new(_extra: Vec<u8>) -> Roots {
-        Roots
+use rustls::CertificateError as Bad;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::ServerName;
+use stockade_policy::Host;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+pub use self::authority::Authority;
+pub use self::keystore::java_keystore;
+pub(crate) use self::roots::Roots;
+pub use self::roots::certificates_in;
+use crate::Shared;
+use crate::dial::DIAL_TIMEOUT;
+
+pub(crate) const HTTP1: &[u8] = b"http/1.1";
+pub(crate) const HTTP2: &[u8] = b"h2";
+/// The type of the record that opens every TLS connection.
+pub(crate) const HANDSHAKE_RECORD: u8 = 22;
+
+/// Starts TLS with `host` over `stream`. Its certificate must lead to the system's roots or to `ca_files`.
+/// The error's kind is `Unsupported` if the server speaks none of the protocols in `alpn`.
+pub(crate) async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
+    shared: &Shared,
+    host: &Host,
+    stream: S,
+    alpn: &[&[u8]],
+) -> io::Result<TlsStream<S>> {
+    let name = match host {
+        Host::Name(name) => ServerName::try_from(name.to_string()).map_err(io::Error::other)?,
+        Host::Address(address) => ServerName::from(*address),
+    };
+    let connector = TlsConnector::from(shared.roots.config().await?);
+    let protocols = alpn.iter().map(|protocol| protocol.to_vec()).collect();
+    match timeout(DIAL_TIMEOUT, connector.with_alpn(protocols).connect(name, stream)).await {
+        Ok(result) => result.map_err(explain),
+        Err(_) => {
+            Err(io::Error::other(format!("no TLS handshake within {} seconds", DIAL_TIMEOUT.as_secs())))
+        }
     }
+}
+
+/// What TLS itself objected to, if that is why a stream failed.
+pub(crate) fn objection(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
+fn explain(error: io::Error) -> io::Error {
+    io::Error::other(match objection(&error) {
+        Some(rustls::Error::InvalidCertificate(Bad::UnknownIssuer | Bad::BadSignature)) => {
+            "the server's certificate is from an issuer that this machine does not trust; \
+             if you do, add the issuer's certificate to ca_files, under [network]"
+                .to_owned()
+        }
+        Some(rustls::Error::InvalidCertificate(cause)) => format!(
+            "the server's certificate is not valid: {cause}; \
+             the server needs a current one for this name, from the system's roots or ca_files"
+        ),
+        Some(rustls::Error::AlertReceived(rustls::AlertDescription::NoApplicationProtocol)) => {
+            return io::Error::new(
+                io::ErrorKind::Unsupported,
+                "the server does not speak this version of HTTP",
+            );
+        }
+        _ => format!("the TLS handshake failed: {error}"),
+    })
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
