@@ -35,6 +35,8 @@ pub struct Masks {
     by_mask: BTreeMap<String, Arc<str>>,
     /// The values that were found only by the label before them.
     labelled: BTreeMap<Vec<u8>, Kind>,
+    /// A bit for each byte that one of them starts with, which spares most lookups.
+    labelled_starts: u128,
     bytes: usize,
 }
 
@@ -56,6 +58,9 @@ impl Masks {
         found.extend(starts.filter_map(|start| {
             let start = past_escape(bytes, start);
             let rest = after(bytes, start);
+            if self.labelled_starts & bit(*rest.first()?) == 0 {
+                return None;
+            }
             let mut earlier = self.labelled.range::<[u8], _>((Bound::Unbounded, Bound::Included(rest)));
             let (value, kind) = earlier.next_back()?;
             is_edge(rest.strip_prefix(value.as_slice())?.first())
@@ -92,6 +97,7 @@ impl Masks {
         let mask = masks.find(|mask| !self.by_mask.contains_key(mask)).ok_or(Full)?;
         if value.len() <= MAX_LABELLED_BYTES && find(value).is_empty() {
             self.labelled.insert(value.into(), kind);
+            self.labelled_starts |= value.bytes().next().map_or(0, bit);
         }
         let value = Arc::<str>::from(value);
         self.bytes += value.len();
@@ -100,17 +106,19 @@ impl Masks {
         Ok(mask)
     }
 
-    /// `text` with the values back, each as `spell` writes it. `None` if it holds no mask of this run.
-    pub fn restore(&self, text: &str, spell: impl Fn(&str) -> Cow<str>) -> Option<String> {
+    /// `text` with the values back, each as `spell` writes it, if it does. `None` if nothing changed.
+    pub fn restore(&self, text: &str, mut spell: impl FnMut(&str) -> Option<Cow<str>>) -> Option<String> {
         let mut out = String::new();
         let mut done = 0;
         for (at, _) in text.match_indices(PREFIX) {
             let rest = text.get(at..)?;
             // No mask starts another, so only the last one that sorts before the text can start it.
             let mut earlier = self.by_mask.range::<str, _>((Bound::Unbounded, Bound::Included(rest)));
-            if let Some((mask, value)) = earlier.next_back().filter(|(mask, _)| rest.starts_with(*mask)) {
+            if let Some((mask, value)) = earlier.next_back().filter(|(mask, _)| rest.starts_with(*mask))
+                && let Some(value) = spell(value)
+            {
                 out.push_str(text.get(done..at)?);
-                out.push_str(&spell(value));
+                out.push_str(&value);
                 done = at + mask.len();
             }
         }
@@ -126,4 +134,8 @@ impl Masks {
         let mut starts = text.len().saturating_sub(LONGEST)..text.len();
         starts.find(|at| text.get(*at..).is_some_and(starts_a_mask)).unwrap_or(text.len())
     }
+}
+
+fn bit(byte: u8) -> u128 {
+    1 << (byte % 128)
 }

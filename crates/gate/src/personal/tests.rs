@@ -45,7 +45,7 @@ fn values() -> Vec<(Kind, String)> {
 }
 
 fn restored(masks: &Masks, text: &str) -> String {
-    masks.restore(text, |value| Cow::Borrowed(value)).unwrap_or(text.into())
+    masks.restore(text, |value| Some(Cow::Borrowed(value))).unwrap_or(text.into())
 }
 
 #[test]

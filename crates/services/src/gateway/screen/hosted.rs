@@ -86,7 +86,7 @@ pub fn strip(
         }
     }
     let choice = request.get_mut("tool_choice").map(Value::take);
-    sieve.object(request, Place::Protocol);
+    sieve.object(request, Place::Request);
     sieve.mend(request, choice);
     sieve.fates
 }

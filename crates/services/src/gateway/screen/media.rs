@@ -16,7 +16,7 @@ pub struct Media {
 impl Media {
     pub fn of(request: &Value) -> Media {
         let mut media = Media::default();
-        media.search(request, Place::Protocol);
+        media.search(request, Place::Request);
         media
     }
 

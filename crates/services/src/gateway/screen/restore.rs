@@ -8,17 +8,22 @@ use serde_json::Value;
 use stockade_gate::personal::Masks;
 
 use super::pieces::{self, Piece};
-use super::shape::{Place, sealed, word};
+use super::shape::{Object, Place, rename, sealed, word};
 use super::{Endpoint, lock};
 
 /// The most texts of one reply that may wait for the rest of a mask. Beyond it, the oldest is let go.
 const MAX_HELD: usize = 256;
+
+/// The most bytes that are put back in one reply. Beyond it, masks stay: each may stand for 4 KiB.
+const MAX_RESTORED: usize = 32 << 20;
 
 /// Restores one reply.
 pub struct Restorer {
     masks: Arc<Mutex<Masks>>,
     endpoint: Endpoint,
     held: Vec<Held>,
+    /// What is left of `MAX_RESTORED`.
+    room: usize,
     /// How many events we have added. Responses numbers its events, so later ones move up.
     added: u64,
     next_number: u64,
@@ -34,11 +39,11 @@ struct Held {
 
 impl Restorer {
     pub(super) fn new(masks: Arc<Mutex<Masks>>, endpoint: Endpoint) -> Restorer {
-        Restorer { masks, endpoint, held: Vec::new(), added: 0, next_number: 0 }
+        Restorer { masks, endpoint, held: Vec::new(), room: MAX_RESTORED, added: 0, next_number: 0 }
     }
 
     pub fn whole(&mut self, reply: &mut Value) {
-        restore(&lock(&self.masks), reply, Place::Protocol);
+        Pass { masks: &lock(&self.masks), room: &mut self.room }.value(reply, Place::Protocol);
     }
 
     /// The events to send in this one's place. It comes last, after any that carry what was held back.
@@ -76,7 +81,8 @@ impl Restorer {
         let is_last = pieces::ends(self.endpoint, data, &piece);
         let tail = if is_last { String::new() } else { text.split_off(masks.unfinished(&text)) };
         if let Some(slot) = data.pointer_mut(&piece.pointer) {
-            *slot = restored(&masks, &text, piece.is_json).unwrap_or(text).into();
+            let mut pass = Pass { masks: &masks, room: &mut self.room };
+            *slot = pass.text(&text, piece.is_json).unwrap_or(text).into();
         }
         if !tail.is_empty() {
             self.held.push(Held { carrier: pieces::carrier(self.endpoint, data, &piece), piece, tail });
@@ -103,51 +109,58 @@ impl Restorer {
     }
 }
 
-fn restore(masks: &Masks, value: &mut Value, place: Place) {
-    match value {
-        Value::String(text) => restore_in(masks, text, false),
-        Value::Array(items) => items.iter_mut().for_each(|item| restore(masks, item, place)),
-        Value::Object(object) => {
-            let is_protocol = place != Place::Data;
-            let kind = if is_protocol { word(object, "type") } else { "" };
-            // Streamed, the signature comes after the thoughts, so they cannot wait for it.
-            let sealed = match kind {
-                "thinking_delta" => &["thinking"],
-                "reasoning.text" => &["text"],
-                _ => sealed(object, kind),
-            };
-            let place = place.of(kind);
-            let mut renamed = BTreeMap::new();
-            for (name, field) in object.iter_mut().filter(|(name, _)| !sealed.contains(&name.as_str())) {
-                renamed.extend(restored(masks, name, false).map(|restored| (name.clone(), restored)));
-                match field {
-                    Value::String(text) => restore_in(masks, text, is_protocol && name == "arguments"),
-                    _ => restore(masks, field, place.field(name)),
-                }
-            }
-            if !renamed.is_empty() {
-                let fields = std::mem::take(object).into_iter();
-                *object =
-                    fields.map(|(name, field)| (renamed.remove(&name).unwrap_or(name), field)).collect();
-            }
-        }
-        _ => {}
-    }
+/// One walk over a reply or an event.
+struct Pass<'a> {
+    masks: &'a Masks,
+    room: &'a mut usize,
 }
 
-fn restore_in(masks: &Masks, text: &mut String, is_json: bool) {
-    if let Some(restored) = restored(masks, text, is_json) {
-        *text = restored;
-    }
-}
-
-/// In JSON, a mask stands inside a string, so its value is escaped.
-fn restored(masks: &Masks, text: &str, is_json: bool) -> Option<String> {
-    masks.restore(text, |value| {
-        if !is_json {
-            return Cow::Borrowed(value);
+impl Pass<'_> {
+    fn value(&mut self, value: &mut Value, place: Place) {
+        match value {
+            Value::String(text) => self.in_place(text, false),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item, place)),
+            Value::Object(object) => self.object(object, place),
+            _ => {}
         }
-        let quoted = Value::from(value).to_string();
-        quoted.get(1..quoted.len() - 1).unwrap_or_default().to_owned().into()
-    })
+    }
+
+    fn object(&mut self, object: &mut Object, place: Place) {
+        let is_protocol = place != Place::Data;
+        let kind = if is_protocol { word(object, "type") } else { "" };
+        // Streamed, the signature comes after the thoughts, so they cannot wait for it.
+        let sealed = match kind {
+            "thinking_delta" => &["thinking"],
+            "reasoning.text" => &["text"],
+            _ => sealed(object, kind),
+        };
+        let place = place.of(kind);
+        let mut renamed = BTreeMap::new();
+        for (name, field) in object.iter_mut().filter(|(name, _)| !sealed.contains(&name.as_str())) {
+            renamed.extend(self.text(name, false).map(|restored| (name.clone(), restored)));
+            match field {
+                Value::String(text) => self.in_place(text, is_protocol && name == "arguments"),
+                _ => self.value(field, place.field(name)),
+            }
+        }
+        rename(object, renamed);
+    }
+
+    fn in_place(&mut self, text: &mut String, is_json: bool) {
+        if let Some(restored) = self.text(text, is_json) {
+            *text = restored;
+        }
+    }
+
+    /// In JSON, a mask stands inside a string, so its value is escaped.
+    fn text(&mut self, text: &str, is_json: bool) -> Option<String> {
+        self.masks.restore(text, |value| {
+            *self.room = self.room.checked_sub(value.len())?;
+            if !is_json {
+                return Some(Cow::Borrowed(value));
+            }
+            let quoted = Value::from(value).to_string();
+            Some(quoted.get(1..quoted.len() - 1)?.to_owned().into())
+        })
+    }
 }

@@ -1,5 +1,7 @@
 //! What the APIs' JSON means, as far as the screen must know it.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value};
 
 pub type Object = Map<String, Value>;
@@ -8,6 +10,14 @@ pub type Object = Map<String, Value>;
 pub fn word<'a>(object: &'a Object, name: &str) -> &'a str {
     // Most objects have few fields, and comparing them is quicker than hashing.
     object.iter().find(|(key, _)| *key == name).and_then(|(_, value)| value.as_str()).unwrap_or_default()
+}
+
+/// Gives fields their new names, and keeps their order.
+pub fn rename(object: &mut Object, mut names: BTreeMap<String, String>) {
+    if !names.is_empty() {
+        let fields = std::mem::take(object).into_iter();
+        *object = fields.map(|(name, field)| (names.remove(&name).unwrap_or(name), field)).collect();
+    }
 }
 
 /// Whether a field that is there says anything.
@@ -22,6 +32,8 @@ pub fn is_set(value: &Value) -> bool {
 /// Where a value stands.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
+    /// The top of a request, whatever `type` it claims.
+    Request,
     /// The provider acts on its fields and types.
     Protocol,
     /// The call of a tool, whose `input` is data.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
+use stockade_gate::personal;
 
 use super::{Endpoint, Screen, lock};
 
@@ -140,6 +141,12 @@ fn a_reply_cannot_make_us_hold_much() {
         passed.extend(events.iter().filter_map(piece).map(|(_, text)| text));
     }
     assert_eq!((passed.len(), restorer.finish().len()), (744, 256));
+
+    let key = format!("sk-{}", "a".repeat(4093));
+    let mask = lock(&screen.masks).hide(&key, &personal::find(&key)).unwrap();
+    let mut reply = json!(mask.repeat(10_000));
+    screen.restorer(Endpoint::Chat).unwrap().whole(&mut reply);
+    assert_eq!(reply.as_str().unwrap().len(), (32 << 20) + (10_000 - 8192) * mask.len());
 }
 
 #[test]

@@ -7,15 +7,17 @@ use serde_json::Value;
 use stockade_gate::personal::{self, Finding, Full, Masks};
 
 use super::lock;
-use super::shape::{Object, Place, is_opaque, sealed, word};
+use super::shape::{Object, Place, is_opaque, rename, sealed, word};
 
+/// Longer arguments are read as plain text: parsed, they could take many times their size.
+const MAX_PARSED: usize = 1 << 20;
 /// A longer name is no label, and a longer value needs none.
 const MAX_LABELLED: usize = 64;
 
 /// Counts what is in `request` by kind, and masks it if there are `masks` to do that with.
 pub fn screen(request: &mut Value, masks: Option<&Mutex<Masks>>) -> Result<BTreeMap<String, u64>, Full> {
     let mut walk = Walk { masks, counts: BTreeMap::new(), total: 0 };
-    walk.value("", request, Place::Protocol)?;
+    walk.value("", request, Place::Request)?;
     Ok(walk.counts.into_iter().map(|(kind, count)| (kind.name().into(), count)).collect())
 }
 
@@ -62,10 +64,7 @@ impl Walk<'_> {
                 _ => self.value(name, field, place.field(name))?,
             }
         }
-        if !renamed.is_empty() {
-            let fields = std::mem::take(object).into_iter();
-            *object = fields.map(|(name, field)| (renamed.remove(&name).unwrap_or(name), field)).collect();
-        }
+        rename(object, renamed);
         Ok(())
     }
 
@@ -74,7 +73,9 @@ impl Walk<'_> {
         if !text.contains('\\') && self.find(text).is_empty() {
             return Ok(());
         }
-        if let Ok(mut parsed) = serde_json::from_str(text) {
+        if text.len() <= MAX_PARSED
+            && let Ok(mut parsed) = serde_json::from_str(text)
+        {
             let before = self.total;
             self.value("", &mut parsed, Place::Data)?;
             if self.total > before {
@@ -82,7 +83,7 @@ impl Walk<'_> {
                 return Ok(());
             }
         }
-        // It is cut short, or the parser dropped a field that came twice.
+        // It is too long or cut short, or the parser dropped a field that came twice.
         if let Some(masked) = self.text(text)? {
             *text = masked;
         }
