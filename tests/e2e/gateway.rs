@@ -190,7 +190,6 @@ server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
 context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
 context.load_cert_chain("cert.pem", "key.pem")
 server.socket = context.wrap_socket(server.socket, server_side=True)
-server.shutdown_request = lambda socket: socket.unwrap().close()
 print(server.server_port, flush=True)
 server.serve_forever()
 "#;

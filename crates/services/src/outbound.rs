@@ -3,13 +3,17 @@
 
 use std::collections::HashMap;
 use std::error::Error;
+use std::io;
+use std::pin::Pin;
 use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::Full;
+use hyper::body::{Frame, Incoming};
 use hyper::client::conn::http1;
-use hyper::header::{HOST, HeaderValue};
+use hyper::header::{CONTENT_LENGTH, HOST, HeaderValue, TRANSFER_ENCODING};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use stockade_policy::Site;
@@ -90,7 +94,34 @@ impl Outbound {
                 }
             }
         });
-        Ok(response.map(body::boxed))
+        let is_framed =
+            [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| response.headers().contains_key(name));
+        Ok(if is_framed {
+            response.map(body::boxed)
+        } else {
+            response.map(|body| body::boxed(UntilClose(body)))
+        })
+    }
+}
+
+/// A body that ends when its connection does. Small servers close without the farewell that TLS asks for,
+/// and other clients take that as the end.
+struct UntilClose(Incoming);
+
+impl hyper::body::Body for UntilClose {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let is_close = |error: &hyper::Error| {
+            let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+            cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
+        };
+        let frame = Pin::new(&mut self.0).poll_frame(context);
+        frame.map(|frame| frame.filter(|frame| !frame.as_ref().is_err_and(is_close)))
     }
 }
 

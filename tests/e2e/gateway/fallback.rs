@@ -66,6 +66,21 @@ fn a_stream_that_breaks_is_not_sent_elsewhere_and_does_not_pass_for_whole() {
 }
 
 #[test]
+fn a_connection_that_breaks_after_the_last_event_spoils_nothing() {
+    let provider = Provider::new(|seen, reply| {
+        reply.begin()?;
+        reply.piece(&usual(seen).1.iter().map(sse).collect::<String>())?;
+        Err(io::ErrorKind::Other.into())
+    });
+    let world = super::world_of(&provider, "", "");
+    let answer = ask(&world, &[post(CHAT, json!({"stream": true}))]).remove(0);
+    assert!(
+        answer["broken"].is_null() && answer["text"].as_str().unwrap().ends_with("[DONE]\n\n"),
+        "{answer}"
+    );
+}
+
+#[test]
 fn a_fallback_is_sent_only_what_its_own_route_permits() {
     let (main, spare) = (failing(), Provider::usual());
     let lenient = "fallback = 'spare'\npersonal_data = 'allow'";

@@ -1,9 +1,13 @@
 //! What a call is charged, how it is capped, and which tool calls are seen.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use serde_json::{Value, json};
 
-use super::provider::{Provider, ask, sse, statuses, usual, with};
+use super::provider::{KEY, Provider, ask, client, sse, statuses, usual, with};
 use super::{CHAT, MESSAGES, PRICE, RESPONSES, ends, message, post, world_of};
+use crate::support::{PYTHON, wait_until};
 
 #[test]
 fn w24_one_reply_costs_the_same_however_it_is_sent() {
@@ -56,6 +60,49 @@ fn w24_a_stream_that_is_hung_up_on_is_charged_as_an_estimate() {
         );
     }
     assert!(ends.iter().any(|end| end["usage"]["cache_read"] == 40), "Messages had told of its input");
+}
+
+#[test]
+fn w24_hanging_up_before_any_reply_reaches_the_provider_and_is_charged() {
+    const CALLER: &str = r#"
+import http.client, os, sys
+connection = http.client.HTTPConnection("198.18.0.1", 8484)
+connection.request("POST", "/v1/messages", sys.argv[1], {"x-api-key": os.environ["STOCKADE_RUN_TOKEN"]})
+input()
+connection.close()
+sys.stdin.read()
+"#;
+    for streamed in [false, true] {
+        let hung_up = Arc::new(AtomicBool::new(false));
+        let tell = Arc::clone(&hung_up);
+        let provider = Provider::new(move |_, reply| {
+            reply.wait_for_hang_up();
+            tell.store(true, SeqCst);
+            Ok(())
+        });
+        let world = world_of(&provider, PRICE, "");
+        let body = post(MESSAGES, json!({"stream": streamed}))["body"].to_string();
+        let mut run = world.run(&[], &[PYTHON, "-c", CALLER, &body]).env("PROVIDER_KEY", KEY).spawn();
+        wait_until("the call", || provider.seen().len() == 1);
+        run.send("\n");
+        wait_until("the hang-up", || hung_up.load(SeqCst));
+        run.finish().code(0);
+        let usage = &ends(&world)[0]["usage"];
+        assert!(usage["estimated"] == true && usage["input"].as_u64() > Some(0), "{usage}");
+        assert!(streamed || usage["output"] == 50, "the provider may write all of a plain reply: {usage}");
+    }
+}
+
+#[test]
+fn a_picture_is_not_reserved_by_its_bytes_but_text_that_poses_as_one_is() {
+    let provider = Provider::usual();
+    let world = world_of(&provider, "personal_data = 'allow'", "max_tokens = 20000");
+    let picture = json!({"type": "image", "source": {"type": "base64", "data": "PADDING"}});
+    let posing = json!({"type": "tool_use", "input": {"content": [picture]}});
+    let request =
+        |part| with(post(MESSAGES, json!({"messages": [{"content": [part]}]})), json!({"padding": 300_000}));
+    let answers = client(&world, &[picture, posing].map(request)).output().json();
+    assert_eq!(statuses(answers.as_array().unwrap()), [200, 400]);
 }
 
 #[test]
@@ -145,7 +192,7 @@ fn a_spent_budget_is_an_error_of_the_providers_shape_that_is_not_retried() {
     let provider = Provider::usual();
     let world = world_of(&provider, "", "max_steps = 1");
     let requests = ["/v1/messages/count_tokens", CHAT, CHAT, MESSAGES].map(|path| post(path, json!({})));
-    let output = super::provider::client(&world, &requests).output().json();
+    let output = client(&world, &requests).output().json();
     let answers = output.as_array().unwrap();
     assert_eq!(statuses(answers), [200, 200, 400, 400]);
     assert_eq!(answers[2]["json"]["error"]["code"], "insufficient_quota");

@@ -8,13 +8,13 @@
 //! ```
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
 
-use crate::support::{Cmd, PYTHON, Server, World};
+use crate::support::{Cmd, PYTHON, Server, World, read_request};
 
 /// The provider's made-up key, which `client` gives stockade as `$PROVIDER_KEY`.
 pub const KEY: &str = "made-up-provider-key-7f3a9c";
@@ -47,7 +47,7 @@ impl Provider {
         let server = Server::tcp("127.0.0.1:0", move |stream| {
             stream.set_nodelay(true)?;
             let mut reader = BufReader::new(&stream);
-            while let Some(request) = read_request(&mut reader)? {
+            while let Some(request) = read_request(&mut reader)?.as_deref().map(parse) {
                 log.lock().unwrap().push(request.clone());
                 script(&request, Reply(&stream))?;
             }
@@ -185,21 +185,13 @@ pub fn usual(seen: &Seen) -> (Value, Vec<Value>) {
     }
 }
 
-fn read_request(reader: &mut impl BufRead) -> io::Result<Option<Seen>> {
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        if reader.read_line(&mut head)? == 0 {
-            return Ok(None);
-        }
-    }
+fn parse(request: &str) -> Seen {
+    let (head, text) = request.split_once("\r\n\r\n").unwrap();
     let fields = head.lines().skip(1).filter_map(|line| line.split_once(": "));
-    let headers: BTreeMap<_, _> =
-        fields.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
-    let mut text = String::new();
-    reader.take(headers.get("content-length").map_or(0, |n| n.parse().unwrap())).read_to_string(&mut text)?;
+    let headers = fields.map(|(name, value)| (name.to_lowercase(), value.to_owned())).collect();
     let mut words = head.split(' ').map(String::from);
     let (method, path) = (words.next().unwrap(), words.next().unwrap());
-    Ok(Some(Seen { method, path, headers, body: serde_json::from_str(&text).unwrap_or_default(), text }))
+    Seen { method, path, headers, body: serde_json::from_str(text).unwrap_or_default(), text: text.into() }
 }
 
 /// A body that suits Chat Completions and Messages, for the model `m`.

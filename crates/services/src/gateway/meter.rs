@@ -13,7 +13,7 @@ use super::prompt::Prompt;
 use super::size::{self, Size};
 use super::tool_calls::ToolCalls;
 
-/// A model can think without sending anything. An estimate takes it to write this fast.
+/// A model can think without sending anything. In a call that is cut short, it is taken to write this fast.
 const TOKENS_PER_SECOND: f64 = 100.0;
 /// An estimate errs on the high side of what a server's chat template adds.
 const TEMPLATE_TOKENS: u64 = 100;
@@ -140,6 +140,10 @@ impl Meter {
         read.map(|usage| self.reported = Some(usage)).is_some()
     }
 
+    pub(super) fn is_settled(&self) -> bool {
+        self.reservation.is_none()
+    }
+
     /// Charges what the provider reported, or else an estimate.
     pub(super) fn settle(&mut self, error: Option<&str>) {
         let cap = self.cap().or(self.size.max_output);
@@ -150,7 +154,8 @@ impl Meter {
             if usage.all_input() == 0 {
                 usage.input = self.size.input.likely.saturating_add(TEMPLATE_TOKENS);
             }
-            let by_time = (self.started.elapsed().as_secs_f64() * TOKENS_PER_SECOND).ceil() as u64;
+            let unseen = if error.is_some() { self.started.elapsed().as_secs_f64() } else { 0.0 };
+            let by_time = (unseen * TOKENS_PER_SECOND).ceil() as u64;
             let output = self.written.max(by_time.saturating_mul(self.size.choices));
             let most = cap.map_or(u64::MAX, |cap| cap.saturating_mul(self.size.choices));
             usage.output = usage.output.max(output.min(most));

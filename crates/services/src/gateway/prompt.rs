@@ -15,6 +15,9 @@ use super::size::{self, Size};
 use super::{Asked, Endpoint, Fault, fields, target};
 use crate::Shared;
 
+/// Room for what the gateway adds to a body, so that writing it seldom needs a second allocation.
+const EDITS_BYTES: usize = 1024;
+
 pub(super) struct Prompt {
     pub(super) endpoint: Endpoint,
     pub(super) route: ModelRoute,
@@ -25,6 +28,8 @@ pub(super) struct Prompt {
     /// We asked for the stream's usage, and the client did not.
     pub(super) hides_usage: bool,
     body: Value,
+    /// About how long the body is as text.
+    bytes: usize,
     held: Arc<OwnedSemaphorePermit>,
 }
 
@@ -52,10 +57,11 @@ impl Prompt {
             size::cap(self.endpoint, &self.route, &mut self.body, cap);
         }
         let (body, held) = (self.body.take(), Arc::clone(&self.held));
-        let bytes = held.num_permits() / 2;
+        let bytes = self.bytes;
         let encode = move || {
             let _held = held;
-            (serde_json::to_vec(&body), body)
+            let mut text = Vec::with_capacity(bytes + EDITS_BYTES);
+            (serde_json::to_writer(&mut text, &body).map(|()| text), body)
         };
         let (text, body) = shared.gateway.room.work(bytes, encode).await?;
         self.body = body;
@@ -88,7 +94,18 @@ fn prepare(
     let size = Size::of(endpoint, &body)?;
     let streamed = body.at("stream") == true;
     let hides_usage = streamed && matches!(endpoint, Endpoint::Chat) && ask_for_usage(&mut body);
-    Ok(Prompt { endpoint, route, model, size, masked, streamed, hides_usage, body, held: Arc::new(held) })
+    Ok(Prompt {
+        endpoint,
+        route,
+        model,
+        size,
+        masked,
+        streamed,
+        hides_usage,
+        body,
+        bytes: text.len(),
+        held: Arc::new(held),
+    })
 }
 
 /// The route for a model. If there is none, the denial is recorded.

@@ -113,8 +113,9 @@ impl Stream {
     fn advance(&mut self, frame: Option<Result<Frame<Bytes>, BoxError>>) -> Result<(), Shortfall> {
         match frame {
             Some(Ok(frame)) => frame.data_ref().map_or(Ok(()), |data| self.take_in(data)),
-            Some(Err(error)) => Err(Shortfall::Broken(describe(&*error))),
-            None => {
+            Some(Err(error)) if !self.meter.is_settled() => Err(Shortfall::Broken(describe(&*error))),
+            // After the reply's last event, it does not matter how the connection ends.
+            _ => {
                 self.state = State::Ended;
                 // The last event may lack its blank line.
                 self.pass_event()?;

@@ -11,8 +11,6 @@ use crate::body::{self, Body};
 use crate::outbound::{self, Unanswered};
 use crate::secrets;
 
-/// A shorter key, such as `none`, is a stand-in for a server that needs none, and is common in text.
-const MIN_SCRUBBED_KEY_BYTES: usize = 8;
 const MAX_ERROR_BYTES: usize = 1 << 20;
 
 pub(super) enum Outcome {
@@ -44,7 +42,7 @@ async fn exchange(
     let uri = format!("{base}{version}/{path}{}", headers::query(asked.head.uri.query()));
 
     let mut sent = headers::to_provider(&asked.head.headers);
-    // A compressed reply could be neither metered nor scrubbed.
+    // A compressed reply could not be metered.
     sent.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     if !body.is_empty() {
         sent.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -69,7 +67,7 @@ async fn exchange(
     if response.headers().get_all(CONTENT_ENCODING).iter().any(|coding| coding != "identity") {
         return Err(failure("it compressed its reply, though asked not to", status.is_success()));
     }
-    if let Some(key) = key.filter(|key| key.value.len() >= MIN_SCRUBBED_KEY_BYTES) {
+    if let Some(key) = key {
         response = secrets::scrub_key(&key.value, response);
     }
     headers::to_box(response.headers_mut());
