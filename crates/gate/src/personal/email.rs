@@ -6,6 +6,9 @@ use super::{Finding, Kind};
 /// The most that is read on either side of the `@`, in characters.
 const MAX_PART: usize = 254;
 
+/// Names that are no person's: the one in every clone URL, and those that agents have in their own prompts.
+const NOBODY: &[&str] = &["git", "noreply", "no-reply"];
+
 /// Last labels that show a file, a systemd unit or a matrix product, and are no top-level domain.
 const NOT_DOMAINS: &[&str] = &[
     "avif", "bak", "conf", "css", "csv", "eml", "gif", "gz", "html", "ico", "jpeg", "jpg", "js", "json",
@@ -53,8 +56,7 @@ fn local_part(left: &str, is_quoted: bool) -> Option<usize> {
         start = at;
     }
     let name = left.get(past_escape(bytes, start)..)?.trim_start_matches(['.', '_', '%', '+', '-', '\'']);
-    // `git@host` is how every clone URL starts.
-    (!name.is_empty() && name != "git").then(|| left.len() - name.len())
+    (!name.is_empty() && !NOBODY.contains(&name)).then(|| left.len() - name.len())
 }
 
 /// The length of the domain at the start of `right`.

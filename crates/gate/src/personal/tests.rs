@@ -113,6 +113,7 @@ fn code_logs_and_wrong_check_digits_are_left_alone() {
         00 01 02 03 04 05 06 07 08 09, 100 200 300 4000 5000, 123456789, 4155552671, C++14 20.8.2.2.11, CVE-2027-123456
         4111111111111112, DE89370400440532013001, 12345678A, 529.982.247-26, 000-12-3456, RSSMRA85T10A562T
         sk-fading-circle-bounce-delay, task-0123456789abcdefghijklmn, hf_hub_download_with_retries_and_cache
+        Co-Authored-By: Agent <noreply@example.com>
         starts_with("-----BEGIN PRIVATE KEY-----") && ends_with("-----END PRIVATE KEY-----")
     "#;
     assert_eq!(redact(text), text);

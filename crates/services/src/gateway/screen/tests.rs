@@ -161,6 +161,7 @@ fn signed_thoughts_stay_as_the_provider_wrote_them() {
     let mut whole = reply(mask);
     restorer.whole(&mut whole);
     assert_eq!(whole, reply(value));
-    let delta = json!({"type": "content_block_delta", "index": 0, "delta": {"type": "thinking_delta", "thinking": mask}});
+    let delta = json!({"type": "thinking_delta", "thinking": mask});
+    let delta = json!({"type": "content_block_delta", "index": 0, "delta": delta});
     assert_eq!(restorer.event(delta.clone()), [delta]);
 }
