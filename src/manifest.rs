@@ -1,13 +1,13 @@
 //! Which manifest a command uses, and the flags that go on top of it.
 
-pub mod keylike;
+pub mod describe;
 pub mod store;
 
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{AgentName, Caller, Chosen, Flag, Policy, Profile, Template};
+use stockade_policy::{AgentName, Caller, Chosen, Flag, Policy, Profile, Template, keylike};
 
 use crate::error::{Error, Result};
 use crate::{output, trust};
@@ -83,6 +83,7 @@ impl ManifestArgs {
         if !command.is_empty() {
             policy.agent.command = command.iter().map(Template::literal).collect();
         }
+        policy.check_whole()?;
         Ok(policy)
     }
 }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use stockade_policy::{Caller, Policy, printable};
+use stockade_policy::{Caller, KeySource, Policy, printable};
 use stockade_record::path_text;
 
 use crate::error::{Error, Result};
@@ -83,7 +83,12 @@ impl Review {
         let granted = &policy.capabilities;
         let paths = [&granted.fs_read, &granted.fs_write, &granted.sockets].into_iter().flatten();
         let link = |path: &Path| Some(Link { path: text(path), target: text(&way_out(path, folder)?) });
-        let links: Vec<_> = paths.filter_map(|grant| link(&grant.value)).collect();
+        let key_files = policy.key_sources().filter_map(|(source, _)| match source {
+            KeySource::File(path) => Some(path),
+            _ => None,
+        });
+        let paths = paths.map(|grant| &grant.value).chain(key_files);
+        let links: Vec<_> = paths.filter_map(|path| link(path)).collect();
         let now = Accepted {
             v: VERSION,
             files: files.collect(),

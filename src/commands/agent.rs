@@ -55,6 +55,11 @@ fn show(one: &One, caller: &Caller) -> Result<()> {
     let name = stored_agent(&one.name, caller)?;
     let policy = name.load(caller)?;
     let text = policy.sources.first().map(|file| String::from_utf8_lossy(&file.bytes)).unwrap_or_default();
+    let user = policy.network.proxy.as_ref().and_then(|proxy| proxy.value.rsplit_once('@'));
+    let text = match user.map(|(user, _)| user.split_once("://").map_or(user, |(_, user)| user)) {
+        Some(user) if !user.is_empty() => text.replace(&format!("{user}@"), "***@"),
+        _ => text.into_owned(),
+    };
     if one.json {
         let mut report = describe(&name, Ok(&policy), caller)?;
         report.extend([("text".to_owned(), text.into())]);

@@ -3,8 +3,8 @@
 use serde_json::json;
 use stockade_host::Purpose;
 use stockade_policy::{
-    Attempt, Caller, Decision, Effect, Found, Origin, Place, Policy, Rules, Subject, Verdict, printable,
-    shell_word,
+    Attempt, Caller, Decision, Effect, Found, Origin, Place, Policy, Rules, Subject, Verdict, concealed,
+    printable, shell_word,
 };
 
 use crate::error::{Error, Result};
@@ -16,7 +16,8 @@ const MAX_LINE: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// read:PATH, write:PATH, exec:PROGRAM, host:NAME[:PORT], socket:PATH, publish:PORT, device:NAME or syscall:NAME
+    /// read:PATH, write:PATH, exec:PROGRAM, host:NAME[:PORT], socket:PATH, publish:PORT, device:NAME, syscall:NAME,
+    /// 'http:METHOD URL', model:NAME or tool:NAME
     subject: String,
     /// Print JSON
     #[arg(long)]
@@ -135,5 +136,5 @@ fn manifest_line(origin: &Origin, policy: &Policy) -> Option<String> {
     let source = policy.sources.iter().find(|source| source.path == **file)?;
     let text = String::from_utf8_lossy(&source.bytes);
     let line = text.trim_start_matches('\u{feff}').lines().nth((*line as usize).checked_sub(1)?)?;
-    Some(line.trim().chars().take(MAX_LINE).collect())
+    Some(concealed(line.trim()).chars().take(MAX_LINE).collect())
 }

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stockade_policy::{
-    Agent, Caller, Capabilities, Grant, Host, Hosts, Network, Policy, holds_credentials, is_credential,
-    shell_word,
+    Agent, Caller, Capabilities, Grant, Host, Hosts, KeySource, Network, Policy, Role, holds_credentials,
+    is_credential, shell_word,
 };
 
-use super::{text, way_out};
+use super::{sha256, text, way_out};
+use crate::manifest::describe;
 
 /// One value of one key.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -40,11 +41,25 @@ impl Settings {
 /// What reaches outside the box comes last, next to the question, where long text cannot scroll it away.
 pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting> {
     // No field is left to `..`, so a new key cannot be trusted unseen.
-    let Policy { agent, capabilities, limits, on_denial, observe, quiet, network, sources, .. } = policy;
+    let Policy {
+        agent,
+        capabilities,
+        limits,
+        on_denial,
+        observe,
+        quiet,
+        network,
+        sources: _,
+        models: _,
+        declared_models,
+        secrets,
+        http,
+        git,
+    } = policy;
     let Agent { name, command, env, pass_env, files, home, nested } = agent;
     let Capabilities { fs_read, fs_write, fs_hide, sockets, exec, network: hosts, devices, publish } =
         capabilities;
-    let Network { resolve, loopback, .. } = network;
+    let Network { resolve, loopback, ca_files, proxy: _ } = network;
 
     let paths = |grants: &[Grant<PathBuf>]| grants.iter().map(|grant| text(&grant.value)).collect::<Vec<_>>();
     let opened = |grants: &[Grant<PathBuf>]| {
@@ -53,7 +68,7 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
     let words: Vec<_> = command.iter().map(|word| shell_word(&word.written()).into_owned()).collect();
     let mut all = Settings(Vec::new());
 
-    all.add("extends", sources.iter().skip(1).map(|source| text(&source.path)));
+    all.add("extends", policy.sources_of(Role::Manifest).skip(1).map(|source| text(&source.path)));
     all.add("name", name);
     all.add("command", Some(words.join(" ")).filter(|line| !line.is_empty()));
     all.add("env", env.iter().map(|(name, value)| format!("{name}={}", value.written())));
@@ -86,6 +101,33 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
     all.add("network", hosts.iter().map(|rule| format!("{}{}", rule.value, any(&rule.value.hosts))));
     let address = |pin: stockade_policy::Pin| Host::from(pin.address).authority(pin.port);
     all.add("resolve", resolve.iter().map(|(name, pin)| format!("{name} -> {}", address(pin.value))));
+    all.add("http", http.iter().flat_map(describe::http).map(|(line, _)| line));
+    all.add("git", git.iter().map(describe::git));
+    all.add("ca_files", paths(ca_files).iter().map(|path| format!("{path} (can vouch for any host)")));
+    all.add("proxy", policy.proxy_shown());
+
+    let source = |source: &KeySource| match source {
+        KeySource::File(path) => format!("file:{}", self::opened(path, caller, folder)),
+        _ => source.to_string(),
+    };
+    for route in declared_models {
+        all.add("models", [describe::route(route)]);
+        all.add("model key", route.key.iter().map(|key| format!("{} is sent to {}", source(key), route.url)));
+    }
+    for secret in secrets {
+        let (from, hosts) = (source(&secret.from), describe::list(&secret.hosts));
+        all.add("secrets", [format!("{}: {from} is sent to {hosts}", secret.name)]);
+    }
+    // The digest makes a changed script show among the changes.
+    for script in policy.sources_of(Role::Script) {
+        let digest: String = sha256(&script.bytes).chars().take(12).collect();
+        all.add("script", [format!("{} (sha256 {digest})", text(&script.path))]);
+    }
+    let commands = policy.key_sources().filter_map(|(source, _)| match source {
+        KeySource::Command(line) => Some(line),
+        _ => None,
+    });
+    all.add("RUNS OUTSIDE THE BOX", commands);
     all.0
 }
 

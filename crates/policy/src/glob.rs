@@ -5,6 +5,11 @@ pub(crate) fn name_matches(pattern: &str, text: &str) -> bool {
     wildcard(pattern.chars(), text.chars(), |p| *p == '*', |p, c| *p == '?' || p == c)
 }
 
+/// Whether `pattern` surely matches every name that the glob `inner` does.
+pub(crate) fn name_covers(pattern: &str, inner: &str) -> bool {
+    wildcard(pattern.chars(), inner.chars(), |p| *p == '*', |p, c| p == c || *p == '?' && *c != '*')
+}
+
 /// Matches a path name by name. A `**` between slashes is any number of names, or none.
 pub(crate) fn path_matches(pattern: &str, text: &str) -> bool {
     let names = |path| str::split(path, '/').filter(|name: &&str| !name.is_empty());

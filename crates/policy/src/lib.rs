@@ -8,6 +8,7 @@ mod decide;
 mod error;
 mod glob;
 mod host;
+pub mod keylike;
 mod manifest;
 mod models;
 mod money;
@@ -27,14 +28,14 @@ pub use caller::Caller;
 pub use decide::{Attempt, Decision, Effect, Found, Rules, Verdict, refused_calls};
 pub use error::Error;
 pub use host::{Host, HostName, HostRule, Hosts};
-pub use manifest::{AgentName, Chosen, Draft, Flag, KEYS, Key, Kind, PROFILES, Part, Profile};
+pub use manifest::{AgentName, Chosen, Draft, Flag, KEYS, Key, Kind, PROFILES, Part, Profile, concealed};
 pub use models::{Api, ModelRoute, PersonalData, Price};
 pub use money::Money;
 pub use path::{Walked, holds_credentials, is_credential, resolve, walk};
 pub use pattern::Pattern;
 pub use policy::{
     Agent, Capabilities, Grant, Home, Limits, Loopback, Nested, Network, Observe, OnDenial, Origin, Pin,
-    Policy, Source,
+    Policy, Role, Source,
 };
 pub use requests::*;
 pub use risks::{Files, Risk};

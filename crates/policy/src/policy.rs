@@ -27,6 +27,10 @@ pub enum Origin {
 impl Origin {
     /// Of the empty file that a box finds in place of its trace.
     pub const TRACE: Origin = Origin::BuiltIn(Cow::Borrowed("the trace"));
+
+    pub(crate) fn is_built_in(&self) -> bool {
+        matches!(self, Origin::BuiltIn(_))
+    }
 }
 
 impl fmt::Display for Origin {
@@ -57,7 +61,10 @@ pub struct Policy {
     /// Denials that are expected, and so never fail a run.
     pub quiet: Vec<Grant<Pattern>>,
     pub network: Network,
+    /// The routes in use.
     pub models: Vec<ModelRoute>,
+    /// Those, and the optional ones that are left out because the caller lacks their keys.
+    pub declared_models: Vec<ModelRoute>,
     pub secrets: Vec<Secret>,
     /// The hosts of these, and of `git`, are in `capabilities.network` too.
     pub http: Vec<HttpRule>,
@@ -67,6 +74,10 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn sources_of(&self, role: Role) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(move |source| source.role == role)
+    }
+
     /// Whether the policy itself observes what `level` does. To abort at the first denial, it must see all.
     pub fn sees(&self, level: Observe) -> bool {
         self.on_denial == OnDenial::Abort
@@ -78,11 +89,29 @@ impl Policy {
 }
 
 /// A file that a policy was read from, with the very bytes that were parsed.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Source {
     /// Absolute, as opened; links are not resolved.
     pub path: PathBuf,
     pub bytes: Vec<u8>,
+    pub role: Role,
+}
+
+/// Leaves out the bytes, which may hold a password.
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("path", &self.path).field("role", &self.role).finish_non_exhaustive()
+    }
+}
+
+/// Why a policy depends on a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Manifest,
+    /// A `command:` source names it, and it lies beside a manifest.
+    Script,
+    /// One of `ca_files`.
+    Authority,
 }
 
 /// The `[agent]` table.
@@ -154,13 +183,25 @@ impl Default for Limits {
 }
 
 /// The `[network]` table.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Network {
     pub resolve: BTreeMap<HostName, Grant<Pin>>,
     pub loopback: Loopback,
     pub ca_files: Vec<Grant<PathBuf>>,
     /// A URL that may hold a password, so it is never printed. Empty: no proxy, whatever the caller's variables say.
     pub proxy: Option<Grant<String>>,
+}
+
+impl fmt::Debug for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Network { resolve, loopback, ca_files, proxy: _ } = self;
+        f.debug_struct("Network")
+            .field("resolve", resolve)
+            .field("loopback", loopback)
+            .field("ca_files", ca_files)
+            .field("proxy", &self.proxy_address())
+            .finish()
+    }
 }
 
 /// Where `[network] resolve` sends a name.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::{Host, HostRule, Origin};
+use crate::{Host, HostRule, Network, Origin, Policy};
 
 /// Where stockade reads a key.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -41,4 +41,41 @@ impl Secret {
     pub fn is_for(&self, host: &Host, port: u16) -> bool {
         self.hosts.iter().any(|rule| rule.covers(host, port))
     }
+}
+
+impl Policy {
+    /// Every source that a route or a secret names, with the table that names it.
+    pub fn key_sources(&self) -> impl Iterator<Item = (&KeySource, &Origin)> {
+        let keys =
+            self.declared_models.iter().flat_map(|route| route.key.iter().map(|key| (key, &route.origin)));
+        keys.chain(self.secrets.iter().map(|secret| (&secret.from, &secret.origin)))
+    }
+
+    /// `[network] proxy` without its credentials, but with the variables that went into it.
+    pub fn proxy_shown(&self) -> Option<String> {
+        let url = &self.network.proxy.as_ref()?.value;
+        let Some((host, port)) = self.network.proxy_address() else { return Some("none".to_owned()) };
+        let mut shown = format!("http://{}", host.authority(port));
+        if url.contains('@') {
+            shown += ", with credentials";
+        }
+        let written = self.written("network.proxy", None);
+        let written = written.as_ref().and_then(|(value, _)| value.as_str()).unwrap_or_default();
+        let names = written.split("${").skip(1).filter_map(|rest| rest.split([':', '}']).next());
+        let names: Vec<_> = names.map(|name| format!("${name}")).collect();
+        Some(if names.is_empty() { shown } else { format!("{shown} (from {})", names.join(", ")) })
+    }
+}
+
+impl Network {
+    pub(crate) fn proxy_address(&self) -> Option<(Host, Option<u16>)> {
+        proxy_address(&self.proxy.as_ref()?.value)
+    }
+}
+
+/// The host and port of `[http://][USER:PASSWORD@]HOST[:PORT][/]`.
+pub(crate) fn proxy_address(url: &str) -> Option<(Host, Option<u16>)> {
+    let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+    let address = Host::with_port(rest.rsplit('@').next()?.trim_end_matches('/')).ok();
+    address.filter(|_| scheme.eq_ignore_ascii_case("http"))
 }

@@ -1,5 +1,6 @@
 //! `stockade audit`: all that a box would permit, and the rule behind each thing.
 
+mod egress;
 mod findings;
 
 use std::ffi::OsString;
@@ -9,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use stockade_host::{Purpose, Survey};
 use stockade_policy::{
-    Caller, Grant, Host, Origin, Place, Policy, Risk, printable, refused_calls, shell_word,
+    Caller, Grant, Host, Origin, Place, Policy, Risk, Role, printable, refused_calls, shell_word,
 };
 
 use crate::error::Result;
@@ -147,7 +148,7 @@ fn as_json(survey: &Survey, risks: &[Risk]) -> Value {
     };
     json!({
         "manifest": policy.sources.first().map(|source| path(&source.path)),
-        "extends": policy.sources.iter().skip(1).map(|source| path(&source.path)).collect::<Vec<_>>(),
+        "extends": policy.sources_of(Role::Manifest).skip(1).map(|source| path(&source.path)).collect::<Vec<_>>(),
         "agent": agent.name,
         "command": agent.command.iter().map(|word| word.written()).collect::<Vec<_>>(),
         "cwd": path(&survey.cwd),
@@ -160,6 +161,14 @@ fn as_json(survey: &Survey, risks: &[Risk]) -> Value {
         "hosts": hosts.collect::<Vec<_>>(),
         "resolve": pins.collect::<Vec<_>>(),
         "loopback": policy.network.loopback,
+        "models": egress::models(policy),
+        "secrets": egress::secrets(policy),
+        "http": egress::http(policy),
+        "git": egress::git(policy),
+        "inspected": egress::inspected(policy),
+        "ca_files": each(&policy.network.ca_files, "path", path),
+        "proxy": policy.proxy_shown(),
+        "scripts": policy.sources_of(Role::Script).map(|script| path(&script.path)).collect::<Vec<_>>(),
         "publish": each(&granted.publish, "port", |port| json!(port)),
         "sockets": each(&granted.sockets, "path", path),
         "devices": each(&granted.devices, "name", |name| json!(name)),
@@ -178,8 +187,10 @@ fn as_text(survey: &Survey, risks: &[Risk], cwd: &Path) -> String {
     let (agent, granted) = (&policy.agent, &policy.capabilities);
     let by = |origin: &Origin| short(origin, cwd);
 
-    let mut about: Vec<_> =
-        policy.sources.iter().map(|file| row(["manifest", &file.path.to_string_lossy()])).collect();
+    let mut about: Vec<_> = policy
+        .sources_of(Role::Manifest)
+        .map(|file| row(["manifest", &file.path.to_string_lossy()]))
+        .collect();
     if about.is_empty() {
         about.push(row(["manifest", "the built-in one"]));
     }
@@ -232,6 +243,7 @@ fn as_text(survey: &Survey, risks: &[Risk], cwd: &Path) -> String {
     network.extend(
         granted.publish.iter().map(|port| row(["publish", &port.value.to_string(), &by(&port.origin)])),
     );
+    network.extend(egress::network_rows(policy, cwd));
     network.push(row(["loopback", &format!("the box's own, {}", policy.network.loopback)]));
     let sockets =
         granted.sockets.iter().map(|socket| row([&socket.value.to_string_lossy(), &by(&socket.origin)]));
@@ -239,7 +251,7 @@ fn as_text(survey: &Survey, risks: &[Risk], cwd: &Path) -> String {
 
     let limits = json!(policy.limits);
     let limit = |(key, value): (&String, &Value)| {
-        row([key, &value.as_u64().map_or("none".into(), |n| n.to_string())])
+        row([key, &if value.is_null() { "none".into() } else { value.to_string() }])
     };
     let limits: Vec<_> = limits.as_object().into_iter().flatten().map(limit).collect();
     let calls = refused_calls(agent.nested).map(|(name, reason)| (reason.to_owned(), name.to_owned()));
@@ -255,6 +267,9 @@ fn as_text(survey: &Survey, risks: &[Risk], cwd: &Path) -> String {
         ("Paths (all others are absent)", files),
         ("Programs", programs),
         ("Network", output::table(&network)),
+        ("Request rules (all other requests to their hosts are refused)", egress::rules_text(policy, cwd)),
+        ("Model routes", egress::models_text(policy, cwd)),
+        ("Secrets (the box holds placeholders)", egress::secrets_text(policy, cwd)),
         ("Sockets", output::table(&sockets.collect::<Vec<_>>())),
         ("Devices", output::table(&devices.collect::<Vec<_>>())),
         ("Limits", output::table(&limits)),

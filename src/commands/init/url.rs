@@ -2,7 +2,7 @@
 
 use stockade_policy::{Host, HostRule};
 
-use crate::manifest::keylike;
+use stockade_policy::keylike;
 
 /// A part of a path that is this long, and only letters and digits, may be a token.
 const MIN_TOKEN: usize = 16;

@@ -1,7 +1,7 @@
 //! Decisions on models, and on the tools that a provider runs itself.
 
 use super::{Decision, Rules};
-use crate::toml_string;
+use crate::{KeySource, toml_string};
 
 impl Rules {
     pub(super) fn model(&self, name: &str) -> Decision {
@@ -15,7 +15,17 @@ impl Rules {
                 toml_string(name),
                 first.origin
             )),
-            (None, None) => Decision::deny("no model route is declared").fix(ADD_ROUTE),
+            (None, None) => self.no_route(),
+        }
+    }
+
+    fn no_route(&self) -> Decision {
+        match self.policy.declared_models.iter().find_map(|route| route.key.first()) {
+            Some(KeySource::Env(name)) => {
+                Decision::deny("every model route is left out, for lack of its key")
+                    .fix(format!("set {name}"))
+            }
+            _ => Decision::deny("no model route is declared").fix(ADD_ROUTE),
         }
     }
 

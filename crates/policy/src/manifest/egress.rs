@@ -6,7 +6,10 @@ use super::entry::{Entry, Part, part};
 use super::field::Field;
 use super::keys::Kind;
 use super::{sources, values};
+use crate::secrets::proxy_address;
 use crate::{Error, GitRule, Grant, GraphqlRule, HostRule, Hosts, HttpRule, Policy, Repo, Secret, requests};
+
+const OWN_VARIABLES: &[&str] = &["PATH", "HOME", "USER", "PWD", "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"];
 
 #[rustfmt::skip]
 pub(super) const SECRET: &[Part] = &[
@@ -39,7 +42,7 @@ pub(super) const GIT: &[Part] = &[
 /// A nearer secret replaces one of the same name whole, so that no source gains another file's hosts.
 pub(super) fn secrets(policy: &mut Policy, field: &Field) -> Result<(), Error> {
     for table in field.entries("write [secrets.NAME] on a line of its own, with `from` and `hosts` below")? {
-        let name = table.read_name(values::variable)?;
+        let name = table.read_name(secret_name)?;
         let title = format!("[secrets.{name}]");
         let entry = Entry::new(&title, &table, SECRET)?;
         let (from, hosts) = (sources::one(entry.need("from")?)?, entry.need("hosts")?.each(secret_host)?);
@@ -53,12 +56,29 @@ pub(super) fn secrets(policy: &mut Policy, field: &Field) -> Result<(), Error> {
     Ok(())
 }
 
+fn secret_name(text: &str) -> Result<String, Error> {
+    if ["from", "hosts"].contains(&text) {
+        return Err(
+            Error::new("a secret needs a name").hint("write [secrets.NAME], with its variable's name")
+        );
+    }
+    let name = values::variable(text)?;
+    let upper = name.to_ascii_uppercase();
+    if OWN_VARIABLES.contains(&name.as_str())
+        || name.starts_with("STOCKADE_")
+        || ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"].contains(&upper.as_str())
+    {
+        return Err(Error::new(format!("stockade sets {name} in the box, so it cannot be a secret"))
+            .hint("give the secret another name"));
+    }
+    Ok(name)
+}
+
 fn secret_host(text: &str) -> Result<HostRule, Error> {
     let rule: HostRule = text.parse()?;
     match &rule.hosts {
-        Hosts::Exact(_) => Ok(rule),
-        Hosts::Below(top) if top.as_str().contains('.') || top.as_str() == "test" => Ok(rule),
-        _ => Err(Error::new(format!("a secret for \"{rule}\" could be sent to anybody"))
+        Hosts::Exact(_) | Hosts::Below(_) => Ok(rule),
+        Hosts::Any => Err(Error::new(format!("a secret for \"{rule}\" could be sent to anybody"))
             .hint("name the hosts that it is for")),
     }
 }
@@ -113,7 +133,11 @@ pub(super) fn git(policy: &mut Policy, field: &Field) -> Result<(), Error> {
 }
 
 pub(super) fn proxy(policy: &mut Policy, field: &Field) -> Result<(), Error> {
-    let value = field.read(|text| values::fill(text.trim(), field.caller))?;
+    let value = field.concealed().read(|text| match values::fill(text, field.caller)?.trim() {
+        url if url.is_empty() || proxy_address(url).is_some() => Ok(url.to_owned()),
+        _ => Err(Error::new("`proxy` is not of the form http://[USER:PASSWORD@]HOST[:PORT]")
+            .hint("proxies behind https:// or socks5:// are not supported; \"\" means no proxy")),
+    })?;
     policy.network.proxy = Some(Grant { value, origin: field.origin() });
     Ok(())
 }

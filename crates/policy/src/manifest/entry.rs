@@ -37,8 +37,9 @@ pub(super) struct Entry<'a> {
 impl<'a> Entry<'a> {
     pub(super) fn new(title: &'a str, table: &'a Field<'a>, parts: &'static [Part]) -> Result<Self, Error> {
         let names: Vec<_> = parts.iter().map(|part| part.name).collect();
-        let fields =
-            table.entries(&format!("write {title} as a table, with the keys {}", names.join(", ")))?;
+        let fields = table
+            .concealed()
+            .entries(&format!("write {title} as a table, with the keys {}", names.join(", ")))?;
         match fields.iter().find(|field| !names.contains(&field.name)) {
             Some(field) => Err(field.at_name(unknown::part(title, field.name, &names))),
             None => Ok(Entry { title, table, parts, fields }),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use toml_edit::{ArrayOfTables, Item, Table, TableLike, Value};
 
 use super::file::File;
-use super::{unknown, values};
+use super::{concealed, unknown, values};
 use crate::text::toml_string;
 use crate::{Caller, Error, Grant, Money, Origin};
 
@@ -14,6 +14,7 @@ use crate::{Caller, Error, Grant, Money, Origin};
 const MAX_ENTRIES: usize = 1024;
 
 /// A value, or one entry of a list, that knows its place in the file.
+#[derive(Clone)]
 pub(super) struct Field<'a> {
     pub(super) name: &'a str,
     pub(super) caller: &'a Caller,
@@ -23,6 +24,7 @@ pub(super) struct Field<'a> {
     value: Option<&'a Value>,
     table: Option<&'a dyn TableLike>,
     tables: Option<&'a ArrayOfTables>,
+    may_be_key: bool,
 }
 
 impl<'a> Field<'a> {
@@ -31,9 +33,14 @@ impl<'a> Field<'a> {
             let name_span = table.key(name).and_then(toml_edit::Key::span).unwrap_or(0..0);
             let span = item.as_value().and_then(Value::span).unwrap_or(name_span.clone());
             let (value, table, tables) = (item.as_value(), item.as_table_like(), item.as_array_of_tables());
-            Field { name, caller, file, name_span, span, value, table, tables }
+            Field { name, caller, file, name_span, span, value, table, tables, may_be_key: false }
         };
         table.iter().map(field).collect()
+    }
+
+    /// The same value, which errors then do not show.
+    pub(super) fn concealed(&self) -> Field<'a> {
+        Field { may_be_key: true, ..self.clone() }
     }
 
     pub(super) fn folder(&self) -> &'a Path {
@@ -45,11 +52,11 @@ impl<'a> Field<'a> {
     }
 
     pub(super) fn at_name(&self, error: Error) -> Error {
-        self.file.locate(error, &self.name_span)
+        self.file.locate(error, &self.name_span, false)
     }
 
     pub(super) fn at_value(&self, error: Error) -> Error {
-        self.file.locate(error, &self.span)
+        self.file.locate(error, &self.span, self.may_be_key && self.value.is_some())
     }
 
     fn must_be(&self, wanted: &str, hint: impl AsRef<str>) -> Error {
@@ -124,7 +131,9 @@ impl<'a> Field<'a> {
                 (_, Some(number)) => vec![number.to_string()],
                 _ => vec!["...".to_owned()],
             };
-            return Err(self.must_be("a list", format!("write {} = [{}]", self.name, entries.join(", "))));
+            return Err(
+                self.must_be("a list", format!("write {} = [{}]", self.name, concealed(&entries.join(", "))))
+            );
         };
         self.bound(list.len())?;
         let entry = |value: &'a Value| Field {

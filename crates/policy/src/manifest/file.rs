@@ -10,11 +10,12 @@ use std::sync::Arc;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use toml_edit::{Document, DocumentMut, TomlError};
 
+use super::conceal::conceal;
 use super::field::Field;
 use super::keys::{self, Key};
 use super::unknown;
 use crate::text::is_unsafe;
-use crate::{Caller, Error, Origin, Policy, Profile, Source, printable};
+use crate::{Caller, Error, Origin, Policy, Profile, Role, Source, printable};
 
 const MAX_BYTES: u64 = 1 << 20;
 /// How many characters an excerpt shows on each side of the fault.
@@ -23,14 +24,18 @@ const MAX_CONTEXT: usize = 60;
 const NO_WAITING: i32 = 0o4000 | 0o400;
 pub(super) const CURLY_QUOTES: [char; 6] = ['“', '”', '„', '‘', '’', '‚'];
 
-/// Reads a regular file of bounded size. Anything else is not even opened: a device may act on that.
 pub(super) fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    read_up_to(path, MAX_BYTES)
+}
+
+/// Reads a regular file of bounded size. Anything else is not even opened: a device may act on that.
+pub(super) fn read_up_to(path: &Path, most: u64) -> Result<Vec<u8>, Error> {
     let cannot = |cause: io::Error| Error::new(format!("cannot read {}: {cause}", path.display()));
     let size = |found: fs::Metadata| match found.len() {
         _ if !found.is_file() => Err(Error::new(format!("{} is not a regular file", path.display()))
             .hint("a manifest is a file on disk, not a folder, a pipe or a device")),
-        size if size > MAX_BYTES => {
-            Err(Error::new(format!("{} is too large for a manifest: over {MAX_BYTES} bytes", path.display())))
+        size if size > most => {
+            Err(Error::new(format!("{} is too large for a manifest: over {most} bytes", path.display())))
         }
         size => Ok(size),
     };
@@ -78,7 +83,11 @@ impl File {
     }
 
     pub(super) fn of_profile(profile: &'static Profile) -> Result<File, Error> {
-        let source = Source { path: format!("profile {}", profile.name).into(), bytes: profile.text.into() };
+        let source = Source {
+            path: format!("profile {}", profile.name).into(),
+            bytes: profile.text.into(),
+            role: Role::Manifest,
+        };
         Ok(File { profile: Some(profile.name), ..File::new(source, false)? })
     }
 
@@ -88,6 +97,10 @@ impl File {
 
     pub(super) fn apply_to(&self, policy: &mut Policy, caller: &Caller) -> Result<(), Error> {
         self.fields(caller)?.iter().try_for_each(|(key, field)| (key.set)(policy, field))
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.document.contains_key(key)
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -124,8 +137,9 @@ impl File {
         Origin::Manifest { file: self.path.clone(), line: u32::try_from(line).unwrap_or(u32::MAX) }
     }
 
-    pub(super) fn locate(&self, error: Error, span: &Range<usize>) -> Error {
-        Error { excerpt: Some(excerpt(&self.path, self.document.raw(), span)), ..error }
+    /// What is at `span` is blanked if it `may_be_key`, and so is the rest of its line.
+    pub(super) fn locate(&self, error: Error, span: &Range<usize>, may_be_key: bool) -> Error {
+        Error { excerpt: Some(excerpt(&self.path, self.document.raw(), span, may_be_key)), ..error }
     }
 }
 
@@ -167,7 +181,7 @@ fn syntax(error: &TomlError, path: &Path, text: &str) -> Error {
             .to_owned()
     };
     let error = Error::new(format!("the manifest is not valid TOML: {}", error.message())).hint(hint);
-    Error { excerpt: Some(excerpt(path, text, &span)), ..error }
+    Error { excerpt: Some(excerpt(path, text, &span, false)), ..error }
 }
 
 fn line_of(text: &str, at: usize) -> usize {
@@ -181,9 +195,12 @@ fn around(text: &str, at: usize) -> (&str, &str) {
 }
 
 /// The file's name and the first line of `span`, underlined, shortened and made printable.
-fn excerpt(path: &Path, text: &str, span: &Range<usize>) -> String {
+fn excerpt(path: &Path, text: &str, span: &Range<usize>, may_be_key: bool) -> String {
     let start = span.start.min(text.trim_end_matches('\n').len());
     let (before, after) = around(text, start);
+    let line = [before, after].concat();
+    let line = conceal(&line, if may_be_key { before.len()..line.len() } else { 0..0 });
+    let (before, after) = line.split_at(line.floor_char_boundary(before.len()));
     let (fault, after) = after.split_at(after.floor_char_boundary(span.len()));
     let show = |piece: &str| printable(&piece.replace('\t', " ")).into_owned();
     let head = |piece: &str| match piece.char_indices().nth(MAX_CONTEXT) {

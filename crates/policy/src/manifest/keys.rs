@@ -15,6 +15,17 @@ pub struct Key {
     pub(super) set: fn(&mut Policy, &Field) -> Result<(), Error>,
 }
 
+impl Key {
+    /// The name, in brackets if it heads tables.
+    pub(super) fn title(&self) -> String {
+        match self.kind {
+            Kind::Tables(_) => format!("[[{}]]", self.name),
+            Kind::Named(_) => format!("[{}.NAME]", self.name),
+            _ => self.name.to_owned(),
+        }
+    }
+}
+
 /// The type of a key's value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

@@ -1,5 +1,7 @@
 //! From a manifest and the files that it extends to a [`Policy`].
 
+mod check;
+mod conceal;
 mod egress;
 mod entry;
 mod field;
@@ -24,13 +26,18 @@ pub use named::{AgentName, Draft};
 pub use profiles::{PROFILES, Profile};
 pub(crate) use values::{device, expand_path, normal, without_tilde};
 
-use crate::{Caller, Error, Grant, Nested, OnDenial, Origin, Policy, Source};
+use crate::{Caller, Error, Grant, OnDenial, Origin, Policy, Role, Source};
 use file::File;
 
 /// How many files may lie between a manifest and the farthest one that it extends.
 const MAX_DEPTH: usize = 8;
 /// How many files one manifest may pull in, counting each time that one is named.
 const MAX_FILES: usize = 64;
+
+/// A manifest's line, with stars for what may be a key.
+pub fn concealed(line: &str) -> String {
+    conceal::conceal(line, 0..0)
+}
 
 /// Who chose a manifest, which decides what its errors may show.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,12 +53,14 @@ impl Policy {
         let path = normal(&caller.cwd.join(path));
         let bytes = file::read(&path)?;
         let private = chosen == Chosen::ByFolder && path.is_symlink();
-        Loader { caller, chosen, files: Vec::new() }.finish(File::new(Source { path, bytes }, private)?)
+        Loader { caller, chosen, files: Vec::new() }
+            .finish(File::new(Source { path, bytes, role: Role::Manifest }, private)?)
     }
 
     /// Reads `text` as if the user had chosen a file at `path` that holds it.
     pub fn parse(text: impl Into<Vec<u8>>, path: &Path, caller: &Caller) -> Result<Policy, Error> {
-        let source = Source { path: normal(&caller.cwd.join(path)), bytes: text.into() };
+        let source =
+            Source { path: normal(&caller.cwd.join(path)), bytes: text.into(), role: Role::Manifest };
         Loader { caller, chosen: Chosen::ByUser, files: Vec::new() }.finish(File::new(source, false)?)
     }
 
@@ -75,20 +84,6 @@ impl Policy {
         policy.capabilities.fs_write.push(Grant { value: caller.cwd.clone(), origin });
         Ok(policy)
     }
-
-    /// Refuses settings that cannot hold together. Flags can add to a policy, so this comes after them.
-    pub fn check(&self) -> Result<(), Error> {
-        match (&self.capabilities.exec, self.agent.nested) {
-            (Some(exec), Nested::Mounts) => {
-                let from = exec.first().map(|grant| format!(" ({})", grant.origin)).unwrap_or_default();
-                Err(Error::new(format!(
-                    "an exec list{from} cannot be enforced with nested = \"mounts\", which drops Landlock's file rules"
-                ))
-                .hint("remove the exec list, or set nested = \"userns\""))
-            }
-            _ => Ok(()),
-        }
-    }
 }
 
 struct Loader<'a> {
@@ -105,6 +100,11 @@ impl Loader<'_> {
         self.files.sort_by_key(|(distance, _)| Reverse(*distance));
         let mut policy = Policy::default();
         for (_, file) in &self.files {
+            // On top of a manifest a profile's routes yield, but in `extends` the nearer ones win.
+            if file.profile.is_some() && file.has("models") {
+                policy.declared_models.retain(|route| route.origin.is_built_in());
+                policy.models.retain(|route| route.origin.is_built_in());
+            }
             file.apply_to(&mut policy, self.caller)?;
         }
         for (_, file) in self.files.into_iter().rev() {
@@ -112,6 +112,7 @@ impl Loader<'_> {
                 policy.sources.push(file.source);
             }
         }
+        sources::pull_in(&mut policy, self.caller)?;
         policy.check()?;
         Ok(policy)
     }
@@ -147,7 +148,7 @@ impl Loader<'_> {
             ))
             .hint("merge some of the files"));
         }
-        Ok(Source { bytes: file::read(&path)?, path })
+        Ok(Source { bytes: file::read(&path)?, path, role: Role::Manifest })
     }
 }
 

@@ -8,7 +8,7 @@ use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 use super::file::{self, File};
 use super::values::normal;
-use crate::{Caller, Chosen, Error, Flag, Policy, Profile, Source, Template};
+use crate::{Caller, Chosen, Error, Flag, Policy, Profile, Role, Source, Template};
 
 /// A stored manifest's first line is this and then [`FORMAT`].
 const HEADER: &str = "# stockade agent, format ";
@@ -95,7 +95,7 @@ impl<'a> Draft<'a> {
     /// Starts from the stored manifest.
     pub fn open(name: &AgentName, caller: &'a Caller) -> Result<Draft<'a>, Error> {
         let path = name.file(caller);
-        let source = Source { bytes: file::read(&path)?, path: path.clone() };
+        let source = Source { bytes: file::read(&path)?, path: path.clone(), role: Role::Manifest };
         let has_header = has_header(&source)?;
         let document = File::new(source, false)?.into_document();
         Ok(Draft { caller, path, document, has_header, changes: Vec::new() })

@@ -5,11 +5,14 @@ use super::field::Field;
 use super::keys::Kind;
 use super::{sources, values};
 use crate::text::is_unsafe;
-use crate::{Api, Caller, Error, KeySource, ModelRoute, Money, Origin, PersonalData, Policy, Price, Url};
+use crate::{Api, Caller, Error, KeySource, ModelRoute, Money, PersonalData, Policy, Price, Url, keylike};
 
 const MAX_NAME: usize = 64;
 /// With the bound on a model's name, this bounds the time of one match.
 const MAX_GLOB: usize = 256;
+
+/// What people copy along from a `curl` example.
+const ENDPOINTS: &[&str] = &["/chat/completions", "/v1/messages", "/responses", "/embeddings"];
 
 #[rustfmt::skip]
 pub(super) const PARTS: &[Part] = &[
@@ -39,18 +42,21 @@ const PRICE: &[Part] = &[
 
 /// A file's routes replace all before them. A profile's join those of other profiles, and yield to a file's.
 pub(super) fn set(policy: &mut Policy, field: &Field) -> Result<(), Error> {
-    let is_profile = |origin: &Origin| matches!(origin, Origin::BuiltIn(_));
-    if !is_profile(&field.origin()) {
-        policy.models = read(field)?;
-    } else if policy.models.iter().all(|route| is_profile(&route.origin)) {
-        let routes = read(field)?;
-        policy.models.retain(|old| routes.iter().all(|new| new.name != old.name));
-        policy.models.splice(..0, routes);
+    let is_profile = field.origin().is_built_in();
+    if is_profile && !policy.declared_models.iter().all(|route| route.origin.is_built_in()) {
+        return Ok(());
     }
+    let (declared, in_use) = read(field)?;
+    let stays = |old: &ModelRoute| is_profile && declared.iter().all(|new| new.name != old.name);
+    policy.models.retain(stays);
+    policy.declared_models.retain(stays);
+    policy.models.splice(..0, in_use);
+    policy.declared_models.splice(..0, declared);
     Ok(())
 }
 
-fn read(field: &Field) -> Result<Vec<ModelRoute>, Error> {
+/// All the routes, and those in use.
+fn read(field: &Field) -> Result<(Vec<ModelRoute>, Vec<ModelRoute>), Error> {
     let tables = field.tables()?;
     let entries =
         tables.iter().map(|table| Entry::new("[[models]]", table, PARTS)).collect::<Result<Vec<_>, _>>()?;
@@ -75,13 +81,14 @@ fn read(field: &Field) -> Result<Vec<ModelRoute>, Error> {
     for (entry, route) in entries.iter().zip(&routes) {
         check_fallback(route, &routes).map_err(|error| entry.at("fallback", error))?;
     }
+    let declared = routes.clone();
     for name in unset {
         let next = routes.extract_if(.., |route| route.name == name).last().and_then(|route| route.fallback);
         for route in routes.iter_mut().filter(|route| route.fallback.as_ref() == Some(&name)) {
             route.fallback.clone_from(&next);
         }
     }
-    Ok(routes)
+    Ok((declared, routes))
 }
 
 fn route(entry: &Entry, taken: &mut Vec<String>) -> Result<ModelRoute, Error> {
@@ -90,7 +97,7 @@ fn route(entry: &Entry, taken: &mut Vec<String>) -> Result<ModelRoute, Error> {
         Api::Openai => "https://api.openai.com/v1",
         Api::Anthropic => "https://api.anthropic.com",
     };
-    let written = entry.map("url", |field| field.read(|text| url(&values::fill(text, field.caller)?)))?;
+    let written = entry.map("url", |field| field.read(|text| filled_url(text, field.caller)))?;
     let personal_data = |field: &Field| field.choice(PersonalData::WORDS, PersonalData::from_word);
     Ok(ModelRoute {
         name: entry.map("name", |field| field.read(name))?.unwrap_or_else(|| new_name(api, taken)),
@@ -135,14 +142,31 @@ fn new_name(api: Api, taken: &mut Vec<String>) -> String {
     name
 }
 
+/// A URL is shown and recorded, so it may take no key from a variable.
+fn filled_url(text: &str, caller: &Caller) -> Result<Url, Error> {
+    let mut names = text.split("${").skip(1).filter_map(|rest| rest.split([':', '}']).next());
+    match names.find(|name| keylike::name(name)) {
+        Some(name) => {
+            Err(Error::new(format!("{name} looks like a key, and a route's `url` cannot hold one"))
+                .hint(format!("write key = \"env:{name}\"")))
+        }
+        None => url(&values::fill(text, caller)?),
+    }
+}
+
 fn url(text: &str) -> Result<Url, Error> {
     let text = text.trim();
-    if text.split('/').take(3).any(|part| part.contains('@')) {
+    if text.contains('@') && !text.contains("/@") {
         return Err(Error::new("a route's `url` cannot carry a user name or a password")
             .hint("put the key in a variable, and write key = \"env:NAME\""));
     }
     if text.contains(['?', '#']) {
         return Err(Error::new("a route's `url` cannot have a query").hint("end it before the `?` or `#`"));
+    }
+    if let Some(endpoint) = ENDPOINTS.iter().find(|endpoint| text.trim_end_matches('/').ends_with(*endpoint))
+    {
+        return Err(Error::new("a route's `url` is the base of all its endpoints")
+            .hint(format!("remove {endpoint} from its end")));
     }
     if !text.contains("://") {
         return Err(Error::new("a route's `url` starts with https:// or http://")

@@ -23,6 +23,17 @@ const OTHER_WORDS: &[(&str, &[&str])] = &[
     ("publish", &["ports"]),
     ("max_wall_sec", &["timeout"]),
     ("max_memory_mb", &["memory"]),
+    ("max_cost_usd", &["budget", "max_cost", "max_budget_usd"]),
+    ("max_steps", &["max_turns"]),
+    ("ca_files", &["ca", "ca_bundle", "cafile"]),
+    ("proxy", &["http_proxy", "https_proxy"]),
+    ("api", &["provider", "type"]),
+    ("url", &["base_url", "api_base", "endpoint"]),
+    ("key", &["api_key", "token"]),
+    ("allow", &["model", "models"]),
+    ("from", &["source", "value", "env"]),
+    ("repo", &["repository", "url"]),
+    ("push", &["branches", "refs"]),
 ];
 
 /// A name is cut to this many characters before it is compared or shown.
@@ -37,15 +48,15 @@ pub(super) fn key(table: &str, name: &str) -> Error {
         return Error::new(format!("`{name}`{} is not built yet", within(home)))
             .hint("remove it: this version cannot enforce it, and will not ignore it");
     }
-    let loose = name.trim().to_lowercase().replace(['-', ' '], "_");
-    let meant =
-        OTHER_WORDS.iter().find(|(_, words)| words.contains(&loose.as_str())).map_or(&*loose, |(key, _)| key);
+    let loose = loosely(&name);
+    let meant = meant(&loose, |word| KEYS.iter().any(|key| key.name == word));
     // Of two keys that are as near, the one in this table is the likelier.
     let distance = |key: &&Key| (strsim::damerau_levenshtein(meant, key.name), key.table != table);
     let near = |word: &str| strsim::damerau_levenshtein(meant, word) <= meant.len().div_ceil(3);
     let near_table = KEYS.iter().map(|key| key.table).find(|other| table.is_empty() && near(other));
     let hint = match (KEYS.iter().min_by_key(distance).filter(|key| near(key.name)), near_table) {
         (_, Some(other)) => format!("did you mean [{other}]?"),
+        (Some(key), _) if key.title() != key.name => format!("did you mean {}?", key.title()),
         (Some(key), _) if key.table == table => format!("did you mean `{}`?", key.name),
         (Some(key), _) if key.table.is_empty() => {
             format!("`{}` belongs at the top, before the first table", key.name)
@@ -55,7 +66,9 @@ pub(super) fn key(table: &str, name: &str) -> Error {
             let mut tables: Vec<_> =
                 KEYS.iter().map(|key| key.table).filter(|table| !table.is_empty()).collect();
             tables.dedup();
-            format!("a manifest has `extends` and the tables [{}]", tables.join("], ["))
+            let top = KEYS.iter().filter(|key| key.title() != key.name).map(Key::title);
+            let top = top.collect::<Vec<_>>().join(", ");
+            format!("a manifest has `extends` and the tables [{}], {top}", tables.join("], ["))
         }
         (None, _) => {
             let mut here: Vec<_> = KEYS.iter().filter(|key| key.table == table).collect();
@@ -70,8 +83,29 @@ pub(super) fn key(table: &str, name: &str) -> Error {
 /// For a key in a table that has the keys `names`.
 pub(super) fn part(title: &str, name: &str, names: &[&str]) -> Error {
     let name: String = name.chars().take(MAX_NAME).collect();
-    Error::new(format!("unknown key `{name}` in {title}"))
-        .hint(format!("its keys are `{}`", names.join("`, `")))
+    let loose = loosely(&name);
+    let meant = meant(&loose, |word| names.contains(&word));
+    let distance = |name: &&&str| strsim::damerau_levenshtein(meant, name);
+    let nearest = names.iter().min_by_key(distance).filter(|name| distance(name) <= meant.len().div_ceil(3));
+    let hint = match (nearest, KEYS.iter().find(|key| key.name == meant)) {
+        (Some(near), _) => format!("did you mean `{near}`?"),
+        (_, Some(key)) if key.table.is_empty() => {
+            format!("`{meant}` belongs at the top, before the first table")
+        }
+        (_, Some(key)) => format!("`{meant}` belongs under [{}]", key.table),
+        (None, None) => format!("its keys are `{}`", names.join("`, `")),
+    };
+    Error::new(format!("unknown key `{name}` in {title}")).hint(hint)
+}
+
+fn loosely(name: &str) -> String {
+    name.trim().to_lowercase().replace(['-', ' '], "_")
+}
+
+/// The key that `word` stands for, of those that `exists` knows. Else the word itself.
+fn meant(word: &str, exists: impl Fn(&str) -> bool) -> &str {
+    let stands_for = |(key, words): &&(&str, &[&str])| words.contains(&word) && exists(key);
+    OTHER_WORDS.iter().find(stands_for).map_or(word, |(key, _)| key)
 }
 
 fn within(table: &str) -> String {

@@ -5,6 +5,7 @@
 
 mod files;
 mod hosts;
+mod keys;
 mod settings;
 
 use crate::{Found, Origin, Rules, Subject, Verdict};
@@ -50,6 +51,7 @@ impl Rules {
                 escapes.push(Escape::of(subject, "the ceiling does not declare it", origin));
             }
         }
+        escapes.extend(keys::compare(&self.policy, &ceiling.policy));
         escapes.extend(settings::compare(&self.policy, &ceiling.policy));
         escapes
     }

@@ -3,13 +3,30 @@
 use toml_edit::{Document, Value};
 
 use super::{Concern, Escape};
-use crate::{Agent, Capabilities, Flag, Home, Limits, Loopback, Network, OnDenial, Origin, Policy};
+use crate::{
+    Agent, Capabilities, Flag, Home, Limits, Loopback, Money, Network, OnDenial, Origin, Policy, Role,
+};
 
 pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
     // No `..` here: a new key must not compile until somebody has said how it compares.
-    let Policy { agent, capabilities, limits, on_denial, observe, quiet, network, .. } = policy;
+    let Policy {
+        agent,
+        capabilities,
+        limits,
+        on_denial,
+        observe,
+        quiet,
+        network,
+        sources: _,
+        // These have modules of their own.
+        models: _,
+        declared_models: _,
+        secrets: _,
+        http: _,
+        git: _,
+    } = policy;
     // These stay inside the box. The command's program counts as a path and as a program.
-    let Agent { name: _, command: _, env: _, files: _, pass_env, home, nested } = agent;
+    let Agent { name, command: _, env: _, files: _, pass_env, home, nested } = agent;
     // These have subjects.
     let Capabilities {
         fs_read: _,
@@ -21,7 +38,7 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         devices: _,
         publish: _,
     } = capabilities;
-    let Network { resolve: _, loopback, .. } = network;
+    let Network { resolve: _, loopback, ca_files: _, proxy: _ } = network;
 
     let mut escapes = Vec::new();
     let mut add = |key, origin, reason| escapes.push(Escape { what: Concern::Key(key), reason, origin });
@@ -46,12 +63,20 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
     looser("policy.observe", !policy.sees(ceiling.observe), word(observe), word(&ceiling.observe));
     for ((key, has), (_, may)) in each(limits).into_iter().zip(each(&ceiling.limits)) {
         if has.unwrap_or(u64::MAX) > may.unwrap_or(u64::MAX) {
-            let [has, may] =
-                [has, may].map(|limit| limit.map_or("unset".into(), |number| number.to_string()));
+            let show =
+                |number| if key.contains("_usd") { Money(number).to_string() } else { number.to_string() };
+            let [has, may] = [has, may].map(|limit| limit.map_or("unset".into(), show));
             add(key, limit_origin(policy, key), format!("it is {has}, and the ceiling's is {may}"));
         }
     }
 
+    if let Some(bound) = &ceiling.agent.name
+        && ceiling.budgets().any(|key| key.contains("_per_"))
+        && name.as_ref() != Some(bound)
+    {
+        let reason = format!("the ceiling's budget is that of `{bound}`, and another name starts a new one");
+        add("agent.name", policy.origin_of("agent.name", None), reason);
+    }
     for name in pass_env.iter().filter(|name| !ceiling.agent.pass_env.contains(name)) {
         let origin = policy.origin_of("agent.pass_env", Some(name));
         add("agent.pass_env", origin, format!("the ceiling does not pass {name}"));
@@ -88,7 +113,7 @@ fn severity(on_denial: OnDenial) -> u8 {
     }
 }
 
-fn each(limits: &Limits) -> [(&'static str, Option<u64>); 8] {
+fn each(limits: &Limits) -> [(&'static str, Option<u64>); 14] {
     let Limits {
         max_wall_sec,
         max_output_kb,
@@ -98,7 +123,12 @@ fn each(limits: &Limits) -> [(&'static str, Option<u64>); 8] {
         max_open_files,
         max_file_mb,
         max_record_mb,
-        ..
+        max_upload_kb,
+        max_steps,
+        max_tokens,
+        max_cost_usd,
+        max_cost_usd_per_day,
+        max_cost_usd_per_month,
     } = *limits;
     [
         ("limits.max_wall_sec", max_wall_sec),
@@ -109,6 +139,12 @@ fn each(limits: &Limits) -> [(&'static str, Option<u64>); 8] {
         ("limits.max_open_files", Some(max_open_files)),
         ("limits.max_file_mb", Some(max_file_mb)),
         ("limits.max_record_mb", Some(max_record_mb)),
+        ("limits.max_upload_kb", max_upload_kb),
+        ("limits.max_steps", max_steps),
+        ("limits.max_tokens", max_tokens),
+        ("limits.max_cost_usd", max_cost_usd.map(|sum| sum.0)),
+        ("limits.max_cost_usd_per_day", max_cost_usd_per_day.map(|sum| sum.0)),
+        ("limits.max_cost_usd_per_month", max_cost_usd_per_month.map(|sum| sum.0)),
     ]
 }
 
@@ -118,9 +154,9 @@ impl Policy {
         self.written(key, entry).map(|(_, origin)| origin)
     }
 
-    fn written(&self, key: &str, entry: Option<&str>) -> Option<(Value, Origin)> {
+    pub(crate) fn written(&self, key: &str, entry: Option<&str>) -> Option<(Value, Origin)> {
         let (table, key) = key.split_once('.')?;
-        self.sources.iter().find_map(|source| {
+        self.sources_of(Role::Manifest).find_map(|source| {
             let text = str::from_utf8(&source.bytes).ok()?.trim_start_matches('\u{feff}');
             let document = Document::parse(text).ok()?;
             let mut value = document.get(table)?.get(key)?.as_value()?;

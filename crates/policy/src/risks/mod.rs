@@ -1,5 +1,7 @@
 //! Grants that are allowed, but hand over more than they seem to.
 
+mod keys;
+
 use std::path::{Path, PathBuf};
 
 use crate::path::credential_places;
@@ -88,6 +90,7 @@ impl Rules {
                 format!("this lifts the guard on {paths}, which later takes effect outside the box")
             }),
             self.risky_settings(),
+            keys::risks(&search),
         ]
         .concat()
     }
@@ -128,8 +131,10 @@ impl Rules {
             }
         }
         for name in policy.agent.pass_env.iter().filter(|name| names_a_key(name)) {
-            let reason =
-                format!("{name} looks like a key, which the program can send to any host it reaches");
+            let reason = format!(
+                "{name} looks like a key, which the program can send to any host it reaches; \
+                 [secrets.{name}] keeps it outside"
+            );
             add("passed_key", "agent.pass_env", Some(name), reason);
         }
         risks

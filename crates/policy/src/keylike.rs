@@ -28,9 +28,14 @@ const MIN_NAMED: usize = 8;
 const MIN_PREFIXED: usize = 16;
 const MIN_RANDOM: usize = 24;
 
+/// By a name alone.
+pub fn name(name: &str) -> bool {
+    name.to_ascii_uppercase().rsplit('_').next().is_some_and(|word| WORDS.contains(&word))
+}
+
 /// For a variable, by its name or its value.
 pub fn variable(name: &str, value: &str) -> bool {
-    let named = name.to_ascii_uppercase().rsplit('_').next().is_some_and(|word| WORDS.contains(&word));
+    let named = self::name(name);
     let is_path = value.starts_with(['/', '~']) || value.starts_with("./");
     let user = value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
     (named && value.len() >= MIN_NAMED && !is_path)
