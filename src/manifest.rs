@@ -82,6 +82,7 @@ impl ManifestArgs {
         }
         if !command.is_empty() {
             policy.agent.command = command.iter().map(Template::literal).collect();
+            policy.agent.goal_command.clear();
         }
         policy.check_whole()?;
         Ok(policy)

@@ -88,6 +88,7 @@ fn described(kind: Kind, description: &str) -> Value {
         Kind::List => json!({ "type": "array", "items": text }),
         Kind::Ports => json!({ "type": "array", "items": number(u16::MAX.into()) }),
         Kind::Pairs => json!({ "type": "object", "additionalProperties": text }),
+        Kind::Documents => json!({ "type": "object", "additionalProperties": { "type": "object" } }),
         Kind::Switch(default) => json!({ "type": "boolean", "default": default }),
         Kind::Usd => json!({ "type": "number", "minimum": 0, "maximum": Money::MAX_USD }),
         Kind::Source => source,

@@ -1,10 +1,15 @@
 //! Routes and rules in words, for `audit` and for the question of trust.
 
-use stockade_policy::{GitRule, GraphqlRule, HttpRule, ModelRoute, Origin, Price};
+use stockade_policy::{GitRule, GraphqlRule, HttpRule, ModelRoute, Origin, Price, Template, shell_word};
 
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     if items.is_empty() { "none".to_owned() } else { items.join(", ") }
+}
+
+pub fn command(words: &[Template]) -> Option<String> {
+    let words: Vec<_> = words.iter().map(|word| shell_word(&word.written()).into_owned()).collect();
+    (!words.is_empty()).then(|| words.join(" "))
 }
 
 /// A route's settings but for its name, its URL and its key.

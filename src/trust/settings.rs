@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use stockade_policy::{
     Agent, Caller, Capabilities, Grant, Host, Hosts, KeySource, Network, Policy, Role, holds_credentials,
-    is_credential, shell_word,
+    is_credential,
 };
 
 use super::{sha256, text, way_out};
@@ -56,7 +56,7 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         http,
         git,
     } = policy;
-    let Agent { name, command, env, pass_env, files, home, nested } = agent;
+    let Agent { name, command, goal_command, env, pass_env, files, settings, home, nested } = agent;
     let Capabilities { fs_read, fs_write, fs_hide, sockets, exec, network: hosts, devices, publish } =
         capabilities;
     let Network { resolve, loopback, ca_files, proxy: _ } = network;
@@ -65,14 +65,15 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
     let opened = |grants: &[Grant<PathBuf>]| {
         grants.iter().map(|grant| opened(&grant.value, caller, folder)).collect::<Vec<_>>()
     };
-    let words: Vec<_> = command.iter().map(|word| shell_word(&word.written()).into_owned()).collect();
     let mut all = Settings(Vec::new());
 
     all.add("extends", policy.sources_of(Role::Manifest).skip(1).map(|source| text(&source.path)));
     all.add("name", name);
-    all.add("command", Some(words.join(" ")).filter(|line| !line.is_empty()));
+    all.add("command", describe::command(command));
+    all.add("goal_command", describe::command(goal_command));
     all.add("env", env.iter().map(|(name, value)| format!("{name}={}", value.written())));
     all.add("files", files.iter().map(|(path, content)| format!("~/{}: {}", text(path), content.written())));
+    all.add("settings", settings.iter().map(|(path, values)| format!("~/{}: {values}", text(path))));
     all.add("quiet", quiet.iter().map(|pattern| &pattern.value));
     all.unless_default("on_denial", *on_denial);
     all.unless_default("observe", *observe);

@@ -119,10 +119,14 @@ pub enum Role {
 pub struct Agent {
     pub name: Option<String>,
     pub command: Vec<Template>,
+    /// Takes the place of `command` in a run that has a goal, unless it is empty.
+    pub goal_command: Vec<Template>,
     pub env: BTreeMap<String, Template>,
     pub pass_env: Vec<String>,
     /// Keyed by a path relative to the home, free of `..`.
     pub files: BTreeMap<PathBuf, Template>,
+    /// Keyed as `files`. Each is an object, whose keys and strings are [`Template`]s as written.
+    pub settings: BTreeMap<PathBuf, serde_json::Value>,
     pub home: Home,
     pub nested: Nested,
 }

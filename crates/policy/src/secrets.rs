@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::{Host, HostRule, Network, Origin, Policy};
+use crate::{Host, HostRule, Network, Origin, Policy, Template};
 
 /// Where stockade reads a key.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -61,8 +61,9 @@ impl Policy {
         }
         let written = self.written("network.proxy", None);
         let written = written.as_ref().and_then(|(value, _)| value.as_str()).unwrap_or_default();
-        let names = written.split("${").skip(1).filter_map(|rest| rest.split([':', '}']).next());
-        let names: Vec<_> = names.map(|name| format!("${name}")).collect();
+        let written = Template::parse(written).ok();
+        let names: Vec<_> =
+            written.iter().flat_map(Template::variables).map(|name| format!("${name}")).collect();
         Some(if names.is_empty() { shown } else { format!("{shown} (from {})", names.join(", ")) })
     }
 }

@@ -7,14 +7,15 @@ use crate::Error;
 
 /// A command's word, a variable's value or a file's text, to be filled in from the box's environment.
 ///
-/// `${NAME}` is a variable and `$${` is a literal `${`. Any other `$` stands for itself.
+/// `${NAME}` is a variable, `${NAME:-text}` one with a default, and `$${` is a literal `${`. Any other `$` stands for itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Template(Vec<Part>);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Part {
     Text(OsString),
-    Variable(String),
+    /// With the text that stands in if it is unset or empty.
+    Variable(String, Option<String>),
 }
 
 impl Template {
@@ -32,17 +33,35 @@ impl Template {
                 rest = after;
                 continue;
             }
-            let Some((name, after)) = after.split_once('}').filter(|(name, _)| is_variable(name)) else {
-                return Err(Error::new("`${` must be followed by a variable's name and `}`").hint(
-                    "write `${NAME}` for a variable, or `$${` for a literal `${`, as a shell script needs",
-                ));
-            };
+            let (inside, after) = after.split_once('}').unwrap_or_default();
+            let (name, default) = inside.split_once(":-").map_or((inside, None), |(a, b)| (a, Some(b)));
+            if !is_variable(name) || inside.contains("${") {
+                return Err(not_a_variable());
+            }
             text.push_str(before);
-            parts.extend([Part::Text(std::mem::take(&mut text).into()), Part::Variable(name.to_owned())]);
+            parts.extend([
+                Part::Text(std::mem::take(&mut text).into()),
+                Part::Variable(name.to_owned(), default.map(str::to_owned)),
+            ]);
             rest = after;
         }
         parts.push(Part::Text((text + rest).into()));
         Ok(Template(parts))
+    }
+
+    /// As [`Template::parse`], but with no defaults: in a shell's script they are the shell's to fill in.
+    pub(crate) fn argument(written: &str) -> Result<Template, Error> {
+        let has_default = |part: &Part| matches!(part, Part::Variable(_, Some(_)));
+        Some(Template::parse(written)?)
+            .filter(|word| !word.0.iter().any(has_default))
+            .ok_or_else(not_a_variable)
+    }
+
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Variable(name, _) => Some(name.as_str()),
+            Part::Text(_) => None,
+        })
     }
 
     pub(crate) fn after(mut self, prefix: impl Into<OsString>) -> Template {
@@ -54,7 +73,8 @@ impl Template {
     pub fn written(&self) -> String {
         let spell = |part: &Part| match part {
             Part::Text(text) => text.to_string_lossy().replace("${", "$${"),
-            Part::Variable(name) => format!("${{{name}}}"),
+            Part::Variable(name, None) => format!("${{{name}}}"),
+            Part::Variable(name, Some(default)) => format!("${{{name}:-{default}}}"),
         };
         self.0.iter().map(spell).collect()
     }
@@ -77,11 +97,18 @@ impl Template {
         for part in &self.0 {
             match part {
                 Part::Text(text) => filled.push(text),
-                Part::Variable(name) => filled.push(value(name)?),
+                Part::Variable(name, None) => filled.push(value(name)?),
+                Part::Variable(name, Some(default)) => filled
+                    .push(value(name).ok().filter(|value| !value.is_empty()).unwrap_or(default.as_ref())),
             }
         }
         Ok(filled)
     }
+}
+
+fn not_a_variable() -> Error {
+    Error::new("`${` must be followed by a variable's name and `}`")
+        .hint("write `${NAME}` for a variable, or `$${` for a literal `${`, as a shell script needs")
 }
 
 /// Whether a shell would take `name` as a variable's name.

@@ -9,12 +9,10 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Value, json};
 use stockade_host::{Purpose, Survey};
-use stockade_policy::{
-    Caller, Grant, Host, Origin, Place, Policy, Risk, Role, printable, refused_calls, shell_word,
-};
+use stockade_policy::{Caller, Grant, Host, Origin, Place, Policy, Risk, Role, printable, refused_calls};
 
 use crate::error::Result;
-use crate::manifest::ManifestArgs;
+use crate::manifest::{ManifestArgs, describe};
 use crate::output;
 
 /// Lists of names are wrapped at this column.
@@ -151,11 +149,13 @@ fn as_json(survey: &Survey, risks: &[Risk]) -> Value {
         "extends": policy.sources_of(Role::Manifest).skip(1).map(|source| path(&source.path)).collect::<Vec<_>>(),
         "agent": agent.name,
         "command": agent.command.iter().map(|word| word.written()).collect::<Vec<_>>(),
+        "goal_command": agent.goal_command.iter().map(|word| word.written()).collect::<Vec<_>>(),
         "cwd": path(&survey.cwd),
         "home": agent.home,
         "nested": agent.nested,
         "env": variables(survey),
         "files": agent.files.keys().map(path).collect::<Vec<_>>(),
+        "settings": agent.settings.keys().map(path).collect::<Vec<_>>(),
         "paths": paths(survey),
         "programs": survey.rules.programs.as_ref().map(|programs| each(programs, "path", path)),
         "hosts": hosts.collect::<Vec<_>>(),
@@ -195,11 +195,12 @@ fn as_text(survey: &Survey, risks: &[Risk], cwd: &Path) -> String {
         about.push(row(["manifest", "the built-in one"]));
     }
     about.extend(agent.name.iter().map(|name| row(["agent", name])));
-    let words: Vec<_> = agent.command.iter().map(|word| shell_word(&word.written()).into_owned()).collect();
-    about.extend((!words.is_empty()).then(|| row(["command", &words.join(" ")])));
+    about.extend(describe::command(&agent.command).map(|line| row(["command", &line])));
+    about.extend(describe::command(&agent.goal_command).map(|line| row(["with a goal", &line])));
     about.push(row(["starts in", &survey.cwd.to_string_lossy()]));
     about.push(row(["variables", &variables(survey).join(" ")]));
-    about.extend(agent.files.keys().map(|path| row(["home file", &format!("~/{}", path.display())])));
+    let home_files = agent.files.keys().chain(agent.settings.keys());
+    about.extend(home_files.map(|path| row(["home file", &format!("~/{}", path.display())])));
     about.push(row(["nested", &agent.nested.to_string()]));
     about.push(row(["on_denial", &policy.on_denial.to_string()]));
     about.push(row(["observe", &policy.observe.to_string()]));

@@ -112,6 +112,23 @@ impl<'a> Field<'a> {
         Ok(tables.iter().map(entry).collect())
     }
 
+    pub(super) fn is_table(&self) -> bool {
+        self.table.is_some()
+    }
+
+    pub(super) fn is_tables(&self) -> bool {
+        self.tables.is_some()
+    }
+
+    pub(super) fn number_or_switch(&self) -> Option<serde_json::Value> {
+        match self.value? {
+            Value::Integer(number) => Some((*number.value()).into()),
+            Value::Float(number) => serde_json::Number::from_f64(*number.value()).map(Into::into),
+            Value::Boolean(switch) => Some((*switch.value()).into()),
+            _ => None,
+        }
+    }
+
     pub(super) fn is_list(&self) -> bool {
         self.value.is_some_and(Value::is_array)
     }

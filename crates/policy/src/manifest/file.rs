@@ -96,7 +96,10 @@ impl File {
     }
 
     pub(super) fn apply_to(&self, policy: &mut Policy, caller: &Caller) -> Result<(), Error> {
-        self.fields(caller)?.iter().try_for_each(|(key, field)| (key.set)(policy, field))
+        let mut fields = self.fields(caller)?;
+        // `command` clears an inherited `goal_command`, but not this file's own.
+        fields.sort_by_key(|(key, _)| key.name == "goal_command");
+        fields.iter().try_for_each(|(key, field)| (key.set)(policy, field))
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
@@ -117,7 +120,8 @@ impl File {
                 let key = keys::find(table, field.name)
                     .ok_or_else(|| field.at_name(unknown::key(table, field.name)))?;
                 if key.name == "model_command" || key.name == "command" {
-                    let is_command = |(other, _): &(&Key, _)| other.name.ends_with("command");
+                    let is_command =
+                        |(other, _): &(&Key, _)| ["command", "model_command"].contains(&other.name);
                     if found.iter().any(is_command) {
                         let twice = Error::new("`command` and `model_command` are two names for one key");
                         return Err(field.at_name(twice.hint("keep one of them")));

@@ -2,7 +2,7 @@
 
 use super::entry::Part;
 use super::field::Field;
-use super::{egress, routes, values};
+use super::{egress, routes, settings, values};
 use crate::{Error, Grant, Home, Loopback, Nested, Observe, OnDenial, Pattern, Policy, Template};
 
 /// One key of a manifest.
@@ -40,6 +40,8 @@ pub enum Kind {
     Ports,
     /// A table of strings.
     Pairs,
+    /// A table of tables, which may hold anything.
+    Documents,
     /// `true` or `false`, with its default.
     Switch(bool),
     /// A number of US dollars.
@@ -98,9 +100,12 @@ pub static KEYS: &[Key] = &[
         |p, f| p.agent.name = Some(f.read(values::agent_name)?)),
     key("agent", "command", Kind::List, "The program to run, and its arguments.", command),
     key("agent", "model_command", Kind::List, "Another name for `command`.", command),
+    scalar!("agent", "goal_command", Kind::List, "The command for a run with --goal.",
+        |p, f| p.agent.goal_command = words(f)?),
     key("agent", "env", Kind::Pairs, "Variables to set in the box.", env),
     key("agent", "pass_env", Kind::List, "The caller's variables to hand in.", pass_env),
     key("agent", "files", Kind::Pairs, "Files to write into the box's home, and their text.", files),
+    key("agent", "settings", Kind::Documents, "Values to merge into JSON and TOML files in the box's home.", settings::set),
     scalar!("agent", "home", Kind::Choice(Home::WORDS), "Whether the box's home lasts between runs.",
         |p, f| p.agent.home = f.choice(Home::WORDS, Home::from_word)?),
     key("agent", "backend", Kind::Choice(BACKENDS), "Where the box is made.",
@@ -178,17 +183,23 @@ pub(super) fn is_table(name: &str) -> bool {
 
 /// A command is one value, so a nearer one replaces it whole.
 fn command(policy: &mut Policy, field: &Field) -> Result<(), Error> {
+    policy.agent.command = words(field)?;
+    policy.agent.goal_command.clear();
+    Ok(())
+}
+
+fn words(field: &Field) -> Result<Vec<Template>, Error> {
     let words = field.list()?;
     let Some((program, arguments)) = words.split_first() else {
         return Err(
             field.at_name(Error::new("the command is empty").hint("name a program, or remove the key"))
         );
     };
-    policy.agent.command = vec![program.read(|text| values::first_word(text, field.folder(), field.caller))?];
+    let mut command = vec![program.read(|text| values::first_word(text, field.folder(), field.caller))?];
     for argument in arguments {
-        policy.agent.command.push(argument.read(Template::parse)?);
+        command.push(argument.read(Template::argument)?);
     }
-    Ok(())
+    Ok(command)
 }
 
 fn env(policy: &mut Policy, field: &Field) -> Result<(), Error> {

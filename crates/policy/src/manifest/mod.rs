@@ -11,6 +11,7 @@ mod keys;
 mod named;
 mod profiles;
 mod routes;
+mod settings;
 mod sources;
 mod unknown;
 mod values;
@@ -124,7 +125,7 @@ impl Loader<'_> {
             chain.push(fs::canonicalize(&file.source.path).unwrap_or_else(|_| file.source.path.clone()));
             for entry in extends.list()? {
                 if let Some(profile) = entry.read(|text| profile_in(text, file.folder()))? {
-                    self.files.push((chain.len(), File::of_profile(profile)?));
+                    self.gather(File::of_profile(profile)?, chain)?;
                     continue;
                 }
                 let source = entry.read(|text| self.source(text, file.folder(), chain))?;

@@ -5,7 +5,9 @@ use super::field::Field;
 use super::keys::Kind;
 use super::{sources, values};
 use crate::text::is_unsafe;
-use crate::{Api, Caller, Error, KeySource, ModelRoute, Money, PersonalData, Policy, Price, Url, keylike};
+use crate::{
+    Api, Caller, Error, KeySource, ModelRoute, Money, PersonalData, Policy, Price, Template, Url, keylike,
+};
 
 const MAX_NAME: usize = 64;
 /// With the bound on a model's name, this bounds the time of one match.
@@ -144,8 +146,7 @@ fn new_name(api: Api, taken: &mut Vec<String>) -> String {
 
 /// A URL is shown and recorded, so it may take no key from a variable.
 fn filled_url(text: &str, caller: &Caller) -> Result<Url, Error> {
-    let mut names = text.split("${").skip(1).filter_map(|rest| rest.split([':', '}']).next());
-    match names.find(|name| keylike::name(name)) {
+    match Template::parse(text)?.variables().find(|name| keylike::name(name)) {
         Some(name) => {
             Err(Error::new(format!("{name} looks like a key, and a route's `url` cannot hold one"))
                 .hint(format!("write key = \"env:{name}\"")))

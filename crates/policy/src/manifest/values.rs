@@ -65,23 +65,13 @@ pub(crate) fn expand_path(text: &str, caller: &Caller) -> Result<PathBuf, Error>
 
 /// Fills in the caller's `${NAME}` and `${NAME:-default}`. Values are not searched for more.
 pub(super) fn fill(text: &str, caller: &Caller) -> Result<String, Error> {
-    let (mut filled, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once("${") {
-        let (inside, after) = after.split_once('}').unwrap_or_default();
-        let (name, default) = inside.split_once(":-").map_or((inside, None), |(a, b)| (a, Some(b)));
-        if !is_variable(name) || inside.contains("${") {
-            return Err(Error::new("`${` must be followed by a variable's name and `}`")
-                .hint("write ${NAME}, or ${NAME:-default}"));
-        }
-        let value = caller.var(name).map(OsStr::to_string_lossy).or(default.map(Into::into));
-        let value = value.ok_or_else(|| {
+    let value = |name: &str| {
+        caller.var(name).ok_or_else(|| {
             Error::new(format!("${{{name}}} is unset or empty"))
                 .hint(format!("set {name}, or write ${{{name}:-default}}"))
-        })?;
-        filled.extend([before, &value]);
-        rest = after;
-    }
-    Ok(filled + rest)
+        })
+    };
+    Ok(Template::parse(text)?.fill(value)?.to_string_lossy().into_owned())
 }
 
 /// A path as a manifest spells it.

@@ -26,7 +26,8 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         git: _,
     } = policy;
     // These stay inside the box. The command's program counts as a path and as a program.
-    let Agent { name, command: _, env: _, files: _, pass_env, home, nested } = agent;
+    let Agent { name, command: _, goal_command: _, settings: _, env: _, files: _, pass_env, home, nested } =
+        agent;
     // These have subjects.
     let Capabilities {
         fs_read: _,

@@ -224,7 +224,7 @@ fn each_key_takes_the_type_that_the_table_gives() {
             Kind::List if key.name.ends_with("command") => (vec!["['a']".to_owned()], "[1]"),
             Kind::List => (vec!["[]".to_owned()], "[1]"),
             Kind::Ports => (vec!["[1]".to_owned()], "['1']"),
-            Kind::Pairs | Kind::Named(_) => (vec!["{}".to_owned()], "[]"),
+            Kind::Pairs | Kind::Documents | Kind::Named(_) => (vec!["{}".to_owned()], "[]"),
             Kind::Tables(_) => (vec!["[]".to_owned()], "{}"),
             Kind::Usd => (vec!["1".to_owned(), "0.5".to_owned()], "\"1\""),
             kind => panic!("only a table's part is of the kind {kind:?}"),
