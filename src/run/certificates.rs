@@ -92,12 +92,16 @@ fn trust(survey: &mut Survey, added: String) {
     let (roots, at) = found.unwrap_or_else(|| (Vec::new(), OWN_BUNDLE.into()));
     let bundle = [&roots, &b"\n"[..], added.as_bytes()].concat();
 
+    // No file can be added to a granted `/etc`. The bundle serves as well, and only takes longer to read.
+    let added = view.covering(Path::new(ADDED)).is_none().then(|| (PathBuf::from(ADDED), added.into_bytes()));
+    let added_at = added.as_ref().map_or(&at, |(path, _)| path);
+
     survey.env.extend(BUNDLE_VARIABLES.map(|name| (name.into(), at.clone().into())));
-    survey.env.extend(ADDED_VARIABLES.map(|name| (name.into(), ADDED.into())));
+    survey.env.extend(ADDED_VARIABLES.map(|name| (name.into(), added_at.into())));
     let stores = java_stores(survey);
     let keystore = if stores.is_empty() { Vec::new() } else { java_keystore(&bundle) };
     let stores = stores.into_iter().map(|store| (store, keystore.clone()));
-    for (path, content) in stores.chain([(at, bundle), (ADDED.into(), added.into_bytes())]) {
+    for (path, content) in stores.chain([(at, bundle)]).chain(added) {
         let entry = Entry { place: Place::File(content), origin: Origin::BuiltIn("certificates".into()) };
         survey.rules.view.entries.insert(path, entry);
     }

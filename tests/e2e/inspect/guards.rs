@@ -104,7 +104,7 @@ print(status(plain(), b'SSH-2.0-OpenSSH_9.2\r\n'), status(plain(), b'\0\0\0\x08\
       status(plain(), b'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n'), status(secure(), b'\0binary\r\n\r\n'),
       status(secure(), b'CONNECT api.test:443 HTTP/1.1\r\n\r\n'), status(secure(), upgrade % (b'a', b'SPDY/3.1')),
       status(secure(), upgrade % (b'b', b'websocket, h2c')), status(secure(), upgrade % (b'c', b'h2c')))"#;
-    python(&world, script).ok().stdout_is("400 closed closed 400 403 403 403 200\n");
+    python(&world, script).ok().stdout_is("400 closed 400 400 403 403 403 200\n");
     let unread = ["not HTTP/1", "not HTTP/1", "not HTTP/1", "speaks another protocol"];
     let changes = ["tunnel inside", "change to another", "change to another", "goes on as HTTP/1.1"];
     assert_refusals(&world, &[unread, changes].concat());

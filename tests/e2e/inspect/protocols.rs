@@ -162,6 +162,17 @@ fn a_reply_may_end_with_its_connection_but_not_be_cut_short() {
 }
 
 #[test]
+fn only_a_get_is_sent_again_when_a_kept_connection_closes_under_it() {
+    let script = "req.socket.used ? req.socket.destroy() : (req.socket.used = true, res.end())";
+    let (world, api) = inspected(Speaks::Http1, script);
+    let script = r"
+stream = secure()
+print(*(status(stream, b'%s HTTP/1.1\r\nHost: api.test\r\n\r\n' % line) for line in (b'GET /a', b'GET /b', b'POST /c')))";
+    python(&world, script).ok().stdout_is("200 200 closed\n");
+    assert_eq!(api.lines(), ["GET /a", "GET /b", "GET /b", "POST /c"]);
+}
+
+#[test]
 fn a_gigabyte_passes_in_flat_memory() {
     let (world, _api) = inspected(Speaks::Http1, MEGABYTES);
     let get = |megabytes| {

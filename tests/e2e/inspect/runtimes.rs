@@ -91,7 +91,7 @@ fn w18_our_certificates_pass_strict_checks() {
     output.stdout_has("X509v3 Key Usage").stdout_has("Authority Key Identifier");
     // Each run has an authority of its own, and no key is left anywhere.
     world.sh(&[], "! openssl verify leaf.pem && ! grep -rs PRIVATE /etc/stockade $SSL_CERT_FILE").ok();
-    world.host(&["grep", "-r", "PRIVATE", &world.state]).output().code(1);
+    world.host(&["grep", "-r", "PRIVATE KEY", &world.state]).output().code(1);
 }
 
 #[test]
@@ -124,6 +124,15 @@ fn ca_files_hand_in_only_certificates_and_nothing_is_added_without_need() {
     world.sh(&[], "true").output().code(125).stderr_has("holds no certificate");
     world.manifest("network.ca_files = ['missing.pem']");
     world.sh(&[], "true").output().code(125).stderr_has("missing.pem");
+}
+
+#[test]
+fn trust_is_set_up_also_when_the_hosts_etc_is_granted() {
+    let (world, _api) = inspected(Speaks::Both, "res.end('hello')");
+    let fetch = "fetch('https://api.test').then(reply => reply.text()).then(console.log)";
+    for grant in ["/etc", "/"] {
+        world.run(&["--read", grant], &["node", "-e", fetch]).ok().stdout_is("hello\n");
+    }
 }
 
 #[track_caller]

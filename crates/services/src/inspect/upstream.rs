@@ -92,16 +92,8 @@ pub(super) async fn prefers_http2(session: &Session) -> bool {
 pub(super) async fn exchange(session: &Session, request: Request<Body>) -> Result<Response<Body>, Stop> {
     let failed = |failure| Stop::from(message::failed(&session.target(), failure));
     let websocket = request.headers().contains_key(header::UPGRADE);
-    let (upstream, reused) = connection_for(session, request.version()).await.map_err(failed)?;
+    let (upstream, mut response) = send(session, request).await?;
     let broken = |error: &dyn std::error::Error| failed(fail(&upstream.connection, error));
-    let sending = upstream.send(request).map_err(|error| broken(&error))?;
-    let mut response = match sending.await {
-        Ok(response) => {
-            upstream.via.iter().fold(response.map(body::boxed), |response, via| via.response(response))
-        }
-        Err(error) if reused && !error.is_parse() && !error.is_user() => return Err(Stop::HangUp),
-        Err(error) => return Err(broken(&error)),
-    };
     let agreed = websocket && has_word(response.headers(), &header::UPGRADE, "websocket");
     message::prepare_response(&mut response, agreed).map_err(|cause| broken(&io::Error::other(cause)))?;
     // The first is this hop's business. The second would send the client to a port that is not inspected.
@@ -119,6 +111,35 @@ pub(super) async fn exchange(session: &Session, request: Request<Body>) -> Resul
             error
         }))
     }))
+}
+
+/// A server may close a kept connection at any time. A request that only reads is then sent once more.
+async fn send(
+    session: &Session,
+    mut request: Request<Body>,
+) -> Result<(Arc<Upstream>, Response<Body>), Stop> {
+    let failed = |failure| Stop::from(message::failed(&session.target(), failure));
+    let mut spare = None;
+    if [Method::GET, Method::HEAD].contains(request.method()) && request.body().is_end_stream() {
+        let (head, body) = request.into_parts();
+        spare = Some(head.clone());
+        request = Request::from_parts(head, body);
+    }
+    loop {
+        let (upstream, reused) = connection_for(session, request.version()).await.map_err(failed)?;
+        let sending = upstream.send(request).map_err(|error| failed(fail(&upstream.connection, &error)))?;
+        match sending.await.map(|response| response.map(body::boxed)) {
+            Ok(response) => {
+                let response = upstream.via.iter().fold(response, |response, via| via.response(response));
+                return Ok((upstream, response));
+            }
+            Err(error) if reused && !error.is_parse() && !error.is_user() => {
+                request = Request::from_parts(spare.take().ok_or(Stop::HangUp)?, body::full(""));
+                lock(&session.upstreams.open).retain(|open| !Arc::ptr_eq(open, &upstream));
+            }
+            Err(error) => return Err(failed(fail(&upstream.connection, &error))),
+        }
+    }
 }
 
 /// A connection for a client that speaks `version`, and whether it was open already.

@@ -1,0 +1,114 @@
+"""What inspecting a host costs: start-up, a download, a small request, and memory."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from cases import HOST, megabytes_a_second, peak_memory, running
+from measure import Command, compare, medians
+from place import Place, Sizes
+
+VERSIONS = {"HTTP/1.1": "--http1.1", "HTTP/2": "--http2"}
+REQUESTS = 500
+
+MANIFEST = f"""
+[capabilities]
+fs_write = ["${{PWD}}"]
+[network]
+resolve = {{ "{HOST}" = "127.0.0.1" }}
+ca_files = ["server/cert.pem"]
+[[http]]
+host = "{HOST}"
+allow = ["GET /*"]
+"""
+
+NGINX = """
+daemon off; master_process off; pid nginx.pid;
+events {}
+http {
+    access_log off;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    server { listen 127.0.0.1:443 ssl http2; ssl_certificate cert.pem; ssl_certificate_key key.pem; root .; }
+}
+"""
+
+
+@contextlib.contextmanager
+def server(place: Place, size: int) -> Iterator[None]:
+    """Serves `size` bytes as /large and a kilobyte as /small, in either version of HTTP."""
+    folder = place.folder("server")
+    (folder / "nginx.conf").write_text(NGINX)
+    (folder / "small").write_bytes(bytes(1000))
+    with open(folder / "large", "wb") as file:
+        file.truncate(size)
+    request = f"req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN={HOST}"
+    place.bare(folder, "openssl", *request.split(), "-addext", f"subjectAltName=DNS:{HOST}").run()
+    with running(place.bare(folder, "nginx", "-p", str(folder), "-c", "nginx.conf", "-e", "stderr")):
+        for _ in range(1000):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", 443)) == 0:
+                    break
+            time.sleep(0.01)
+        yield
+
+
+def curls(place: Place, *arguments: str) -> dict[str, Command]:
+    folder, curl = place.folder("plain"), ["curl", "-fsS", "-o", os.devnull, *arguments]
+    direct = ["--cacert", str(place.root / "server/cert.pem"), "--resolve", f"{HOST}:443:127.0.0.1"]
+    return {"direct": place.bare(folder, *curl, *direct), "inspected": place.boxed(folder, *curl)}
+
+
+def microseconds_a_request(command: Command) -> float:
+    """The median over one connection's requests, without the first, which opens it."""
+    (_, _), *kept = (line.split() for line in command.run()[1].splitlines())
+    if len(kept) != REQUESTS or any(connections != "0" for connections, _ in kept):
+        raise SystemExit("the requests did not share one connection")
+    return statistics.median(float(seconds) for _, seconds in kept) * 1e6
+
+
+def start_up(place: Place, sizes: Sizes) -> None:
+    folder = place.folder("plain")
+    commands = {
+        "one host declared": place.bare(folder, str(place.binary), "run", "--host", HOST, "--", "true"),
+        "one host inspected": place.boxed(folder, "true"),
+    }
+    results = medians({name: command.milliseconds for name, command in commands.items()}, sizes.start_rounds)
+    compare("Start to exit of `true`, without and with a certificate authority", results, "ms")
+
+
+def download(place: Place, sizes: Sizes, version: str) -> None:
+    figures = r"figures %{size_download} %{time_total}\n"
+    commands = curls(place, VERSIONS[version], "-w", figures, f"https://{HOST}/large")
+    size = sizes.download_mb * 10**6
+    samplers = {name: partial(megabytes_a_second, command, size) for name, command in commands.items()}
+    title = f"{version} download of {sizes.download_mb} MB from nginx, the box's start-up left out"
+    compare(title, medians(samplers, sizes.download_rounds), "MB/s", at_least=0.55)
+    rss, pss = peak_memory(commands["inspected"])
+    print(f"  {'peak memory of stockade, inspecting':<44}{rss:9.2f} MB RSS  {pss:6.2f} MB PSS")
+
+
+def small_request(place: Place, sizes: Sizes, version: str) -> None:
+    urls = f"https://{HOST}/small?[0-{REQUESTS}]"
+    commands = curls(place, VERSIONS[version], "-w", r"%{num_connects} %{time_total}\n", urls)
+    samplers = {name: partial(microseconds_a_request, command) for name, command in commands.items()}
+    title = f"{version} request for 1 kB on a kept connection, record included"
+    compare(title, medians(samplers, sizes.download_rounds), "us", at_most=2.5)
+
+
+def measure_all(binary: Path, sizes: Sizes) -> None:
+    with tempfile.TemporaryDirectory(prefix="stockade-bench-", dir="/var/tmp") as root:
+        place = Place(Path(root), binary)
+        (place.root / "box.toml").write_text(MANIFEST)
+        with server(place, sizes.download_mb * 10**6):
+            start_up(place, sizes)
+            for version in VERSIONS:
+                download(place, sizes, version)
+                small_request(place, sizes, version)
