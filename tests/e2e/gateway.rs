@@ -85,7 +85,8 @@ fn tools_pictures_and_unknown_fields_pass_whole_in_both_directions() {
             (&json!("r1"), &json!(null))
         );
     }
-    assert!(provider.seen().iter().all(|seen| seen.text == request["body"].to_string()));
+    let texts: Vec<_> = provider.seen().into_iter().map(|seen| seen.text).collect();
+    assert_eq!(texts, vec![request["body"].to_string(); 3]);
 }
 
 #[test]
