@@ -37,6 +37,10 @@ pub fn for_box(survey: &Survey, run: &str, token: &str, goal: Option<OsString>) 
         };
         set(&format!("{provider}_BASE_URL"), format!("http://{GATEWAY}:{LOCAL_PORT}{path}").into());
         set(&format!("{provider}_API_KEY"), token.into());
+        if route.api == Api::Openai {
+            // That SDK uploads each conversation to a fixed host, where the token is no key.
+            set("OPENAI_AGENTS_DISABLE_TRACING", "1".into());
+        }
     }
     let proxy = format!("http://{GATEWAY}:{PROXY_PORT}");
     for (name, value) in [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", NO_PROXY)] {

@@ -4,10 +4,12 @@ mod backlog;
 mod certificates;
 mod environment;
 mod files;
+mod keys;
 mod lookup;
 mod observe;
 mod outside;
 mod plan;
+mod settings;
 mod sockets;
 mod sources;
 mod supervise;
@@ -94,6 +96,10 @@ pub fn open_sandbox() -> Result<Sandbox> {
 pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> {
     refuse_unbuilt(&args)?;
     let mut policy = args.manifest.load(caller, &args.command)?;
+    if args.goal.is_some() && !policy.agent.goal_command.is_empty() {
+        policy.agent.command = std::mem::take(&mut policy.agent.goal_command);
+    }
+    keys::require_one(&policy, caller)?;
     if args.strict {
         policy.on_denial = OnDenial::Abort;
     }

@@ -9,6 +9,7 @@ use stockade_policy::{Loopback, Nested, Observe, Place, Rules};
 use stockade_sandbox::{HomeFile, Limits, Mount, Nesting, Plan, Source, Watching};
 
 use super::environment::{self, Environment};
+use super::settings;
 use crate::error::Result;
 
 pub fn for_box(survey: &Survey, program: &Path, env: Environment, level: Observe) -> Result<Plan> {
@@ -19,6 +20,11 @@ pub fn for_box(survey: &Survey, program: &Path, env: Environment, level: Observe
         survey.home_files.iter().map(|(path, content)| home_file(path, content.clone(), false)).collect();
     for (path, text) in &policy.agent.files {
         home_files.push(home_file(path, text.expand(&variables)?.into_vec(), true));
+    }
+    for (path, wanted) in
+        policy.agent.settings.iter().filter(|(path, _)| !policy.agent.files.contains_key(*path))
+    {
+        home_files.extend(settings::files(view, path, wanted, &variables)?);
     }
     let limits = &policy.limits;
     Ok(Plan {

@@ -8,7 +8,12 @@ use serde_json::json;
 use crate::support::{PYTHON, Server, World};
 use crate::toolchains::{node_project, rust_project};
 
-const NAMES: [&str; 5] = ["go", "java", "node", "python", "rust"];
+const LANGUAGES: [&str; 5] = ["go", "java", "node", "python", "rust"];
+#[rustfmt::skip]
+const NAMES: [&str; 13] = [
+    "claude", "claude-login", "codex", "codex-login", "go", "java", "node", "opencode", "opencode-login", "pi",
+    "pi-login", "python", "rust",
+];
 
 /// Runs `script` on the host, so that the user has caches too, and then in a strict box. The box must fill
 /// `cache`, find it again in its next run, and leave the user's home as it was.
@@ -130,11 +135,11 @@ fn java_finds_the_kept_home_and_declared_hosts() {
 }
 
 #[test]
-fn a_profile_hands_nothing_in_and_is_no_file() {
+fn a_languages_profile_hands_nothing_in_and_is_no_file() {
     let world = World::new();
     let list = world.stockade(&["profiles", "--json"]).ok().json();
     assert_eq!(list.as_array().unwrap().iter().map(|profile| &profile["name"]).collect::<Vec<_>>(), NAMES);
-    for name in NAMES {
+    for name in LANGUAGES {
         world.stockade(&["profiles"]).ok().stdout_has(name);
         let text =
             world.stockade(&["profiles", name]).ok().stdout_lacks("capabilities").stdout_lacks("pass_env");
@@ -142,7 +147,7 @@ fn a_profile_hands_nothing_in_and_is_no_file() {
         // A file of that name is not what the entry means.
         world.write(name, "[capabilities]\nnetwork = ['*']");
     }
-    world.write("stockade.toml", format!("extends = {NAMES:?}"));
+    world.write("stockade.toml", format!("extends = {LANGUAGES:?}"));
     let trusted = world.stockade(&["trust", "--json"]).ok().json();
     assert_eq!(trusted["files"].as_array().unwrap().len(), 1);
     world.stockade(&["could", "host:a.example"]).output().code(1);
@@ -163,10 +168,13 @@ fn the_manifest_wins_over_what_it_extends_and_a_flag_over_both() {
 #[test]
 fn an_unknown_profile_gets_the_nearest() {
     let world = World::new();
-    let planned = ["claude", "codex", "opencode", "pi"].map(|name| (name, "is not built yet"));
-    let unknown =
-        [("pyhton", "did you mean `python`"), ("npm", "did you mean `node`"), ("cobol", "go, java")];
-    for (name, said) in unknown.into_iter().chain(planned) {
+    let unknown = [
+        ("pyhton", "did you mean `python`"),
+        ("npm", "did you mean `node`"),
+        ("claude-code", "did you mean `claude`"),
+        ("cobol", "go, java"),
+    ];
+    for (name, said) in unknown {
         world.stockade(&["profiles", name]).output().code(2).stderr_has(said);
         world.stockade(&["run", "--profile", name, "--", "true"]).output().code(125).stderr_has(said);
         let manifest = world.manifest(format!("extends = ['{name}']"));

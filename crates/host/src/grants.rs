@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
-use stockade_policy::{Capabilities, Grant, Origin, Place, Source};
+use stockade_policy::{Capabilities, Grant, KeySource, Origin, Place, Policy, Source};
 
 use crate::disk::{self, Kind, Resolved};
 use crate::error::shown;
@@ -54,6 +54,22 @@ pub(crate) fn add(layout: &mut Layout, capabilities: &Capabilities) -> Result<()
         layout.hidden.push(Grant { value: folder.path, origin: built_in("stockade's own files") });
     }
     Ok(())
+}
+
+/// A key that is read from a file stays outside, even where a grant or a toolchain covers that file.
+pub(crate) fn hide_key_files(layout: &mut Layout, policy: &Policy) {
+    let keys = policy.models.iter().flat_map(|route| &route.key);
+    for source in keys.chain(policy.secrets.iter().map(|secret| &secret.from)) {
+        if let KeySource::File(path) = source
+            && !is_kernels(path)
+            && let Ok(found) = layout.disk.resolve(path)
+            && !matches!(found.kind, Kind::Folder | Kind::Missing)
+            && !is_kernels(&found.path)
+        {
+            layout.anchors.extend(found.trail().cloned());
+            layout.hidden.push(Grant { value: found.path, origin: built_in("the file of a key or secret") });
+        }
+    }
 }
 
 /// The state and the configuration folder, where the caller can reach them.

@@ -1,9 +1,13 @@
 //! The box's private places: `/tmp` and its kin, the home, and a folder to start in.
 
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Agent, AgentName, Caller, Home, Place, Policy};
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use stockade_policy::{Agent, AgentName, Caller, Home, Place, Policy, View};
 
 use crate::disk::{self, Disk, Kind, Resolved};
 use crate::error::shown;
@@ -19,6 +23,9 @@ const NEVER_HOME: &[&str] = &["/bin", "/etc", "/gnu", "/lib", "/lib64", "/nix", 
 
 /// The most characters of an agent's name that go into its home's name.
 const MAX_NAME: usize = 48;
+
+/// The largest file in a persistent home that `settings` are merged into.
+const MAX_SETTINGS_MB: u64 = 16;
 
 /// Adds the scratch folders and the home. Returns the value of `$HOME` in the box.
 pub(crate) fn add(layout: &mut Layout, policy: &Policy) -> Result<PathBuf, Error> {
@@ -168,9 +175,39 @@ pub(crate) fn can_hold(layout: &Layout, file: &Path) -> bool {
     view.covering(&path).is_some_and(is_own) && !view.leads_to_entry(&path)
 }
 
-/// `files` must never be written through a grant, onto the host.
+/// What earlier runs left at this path, relative to the home. No link is followed, and only a regular file counts.
+pub fn kept_file(view: &View, file: &Path) -> Result<Option<Vec<u8>>, Error> {
+    let Some(Place::Kept(home)) = view.entries.get(&view.home).map(|entry| &entry.place) else {
+        return Ok(None);
+    };
+    let cannot = |cause: &dyn std::fmt::Display| {
+        let cause = format!("[agent] settings cannot be merged into this: {cause}");
+        Error::path(home.join(file), cause, "remove it, and the next run makes a new one")
+    };
+    let flags = OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    let how = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    let opened = rustix::fs::open(home, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        .and_then(|home| rustix::fs::openat2(home, file, flags, Mode::empty(), how));
+    let opened = match opened {
+        Ok(opened) => File::from(opened),
+        Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NXIO) => return Ok(None),
+        Err(cause) => return Err(cannot(&cause)),
+    };
+    if !opened.metadata().is_ok_and(|found| found.is_file()) {
+        return Ok(None);
+    }
+    let (most, mut bytes) = (MAX_SETTINGS_MB << 20, Vec::new());
+    if opened.take(most + 1).read_to_end(&mut bytes).map_err(|cause| cannot(&cause))? as u64 > most {
+        return Err(cannot(&format_args!("it is larger than {MAX_SETTINGS_MB} MiB")));
+    }
+    Ok(Some(bytes))
+}
+
+/// `files` and `settings` must never be written through a grant, onto the host.
 pub(crate) fn check_files(layout: &Layout, agent: &Agent) -> Result<(), Error> {
-    let Some(file) = agent.files.keys().find(|file| !can_hold(layout, file)) else { return Ok(()) };
+    let files = agent.files.keys().map(|file| ("files", file));
+    let mut all = files.chain(agent.settings.keys().map(|file| ("settings", file)));
+    let Some((key, file)) = all.find(|(_, file)| !can_hold(layout, file)) else { return Ok(()) };
     let path = layout.view.home.join(file);
     let cause = match layout.view.covering(&path).filter(|_| !layout.view.leads_to_entry(&path)) {
         Some((root, entry)) => {
@@ -178,6 +215,6 @@ pub(crate) fn check_files(layout: &Layout, agent: &Agent) -> Result<(), Error> {
         }
         None => "that folder holds a grant or a toolchain".to_owned(),
     };
-    let cause = format!("[agent] files cannot write this, because {cause}");
-    Err(Error::path(path, cause, "choose another path in files, or narrow the grant"))
+    let cause = format!("[agent] {key} cannot write this, because {cause}");
+    Err(Error::path(path, cause, format!("choose another path in {key}, or narrow the grant")))
 }

@@ -29,7 +29,7 @@ mod wipe;
 pub use command::interpreter;
 pub use disk::{HostFiles, check_links};
 pub use error::{CommandError, Error};
-pub use home::{agent_homes, remove_agent_homes};
+pub use home::{agent_homes, kept_file, remove_agent_homes};
 pub use later::runs_later;
 pub use locate::locate;
 pub use survey::{Purpose, Survey, survey};

@@ -70,6 +70,7 @@ pub fn survey(
     let capabilities = &policy.capabilities;
 
     // What the user asked for comes first. The later steps add only where that leaves room.
+    grants::hide_key_files(&mut layout, &policy);
     grants::add(&mut layout, capabilities)?;
     if purpose == Purpose::Foresee {
         foresee::show_missing(&mut layout, capabilities.fs_read.iter().cloned());

@@ -67,6 +67,8 @@ pub(super) static INSTALLS: &[Install] = &[
     Install { name: "Volta", markers: &["tools", "bin/volta-shim"], ..WHOLE },
     Install { name: "JDK", markers: &["release", "bin/java"], ..WHOLE },
     Install { name: "Go", markers: &["VERSION", "pkg/tool"], ..WHOLE },
+    // Its standalone package keeps helpers beside `bin`.
+    Install { name: "Codex", markers: &["codex-package.json", "bin/codex"], ..WHOLE },
     // `python -m venv .` makes a project its own root.
     Install {
         name: "virtual environment",

@@ -1,7 +1,7 @@
 //! Manifests that are built in, for `extends` and `--profile`.
 
 use super::file::File;
-use crate::{Caller, Error, Policy};
+use crate::{Caller, Error, Origin, Policy};
 
 /// A built-in manifest.
 #[derive(Debug)]
@@ -10,19 +10,22 @@ pub struct Profile {
     pub text: &'static str,
 }
 
-/// Every profile. None extends another.
-pub static PROFILES: &[Profile] = &[
-    Profile { name: "go", text: include_str!("../../../../profiles/go.toml") },
-    Profile { name: "java", text: include_str!("../../../../profiles/java.toml") },
-    Profile { name: "node", text: include_str!("../../../../profiles/node.toml") },
-    Profile { name: "python", text: include_str!("../../../../profiles/python.toml") },
-    Profile { name: "rust", text: include_str!("../../../../profiles/rust.toml") },
-];
+macro_rules! profiles {
+    ($($name:literal)*) => {
+        &[$(Profile { name: $name, text: include_str!(concat!("../../../../profiles/", $name, ".toml")) }),*]
+    };
+}
 
-const NOT_BUILT: &[&str] = &["claude", "codex", "opencode", "pi"];
+/// Every profile.
+pub static PROFILES: &[Profile] = profiles! {
+    "claude" "claude-login" "codex" "codex-login" "go" "java" "node" "opencode" "opencode-login" "pi" "pi-login"
+    "python" "rust"
+};
 
 /// Words that mean a profile without looking like it.
 const OTHER_WORDS: &[(&str, &[&str])] = &[
+    ("claude", &["anthropic", "claude-code", "claudecode"]),
+    ("codex", &["openai", "chatgpt"]),
     ("go", &["golang"]),
     ("java", &["maven", "mvn", "gradle", "jvm", "kotlin"]),
     ("node", &["npm", "pnpm", "yarn", "js", "javascript", "typescript"]),
@@ -42,9 +45,6 @@ impl Profile {
         let name: String = name.chars().take(MAX_NAME).collect();
         let names: Vec<_> = PROFILES.iter().map(|profile| profile.name).collect();
         let all = format!("the profiles are {}", names.join(", "));
-        if NOT_BUILT.contains(&name.as_str()) {
-            return Err(Error::new(format!("the profile `{name}` is not built yet")).hint(all));
-        }
         let loose = name.trim().to_lowercase();
         let other = OTHER_WORDS.iter().find(|(_, words)| words.contains(&loose.as_str()));
         let distance = |name: &&str| strsim::damerau_levenshtein(&loose, name);
@@ -57,6 +57,12 @@ impl Profile {
         Err(Error::new(format!("there is no profile `{name}`")).hint(hint))
     }
 
+    /// The profile that a rule came from.
+    pub fn of(origin: &Origin) -> Option<&'static Profile> {
+        let Origin::BuiltIn(text) = origin else { return None };
+        PROFILES.iter().find(|profile| text.strip_prefix("profile ") == Some(profile.name))
+    }
+
     /// What it is for: the comment on its first line.
     pub fn description(&self) -> &'static str {
         self.text.lines().next().unwrap_or_default().trim_start_matches("# ")
@@ -64,8 +70,23 @@ impl Profile {
 }
 
 impl Policy {
-    /// Puts a profile on top, as `--profile` does.
+    /// Puts a profile on top, as `--profile` does. The manifest keeps its name, since its budgets hang on that.
     pub fn add_profile(&mut self, profile: &'static Profile, caller: &Caller) -> Result<(), Error> {
-        File::of_profile(profile)?.apply_to(self, caller)
+        let name = self.agent.name.clone().filter(|name| PROFILES.iter().all(|profile| profile.name != name));
+        self.apply_profile(profile, caller)?;
+        if name.is_some() {
+            self.agent.name = name;
+        }
+        Ok(())
+    }
+
+    fn apply_profile(&mut self, profile: &'static Profile, caller: &Caller) -> Result<(), Error> {
+        let file = File::of_profile(profile)?;
+        for (_, extends) in file.fields(caller)?.iter().filter(|(key, _)| key.name == "extends") {
+            for entry in extends.list()? {
+                self.apply_profile(entry.read(Profile::find)?, caller)?;
+            }
+        }
+        file.apply_to(self, caller)
     }
 }
