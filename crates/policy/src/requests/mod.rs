@@ -1,132 +1,32 @@
 //! Rules that look inside a connection: by method and path, by GraphQL field, and by git ref.
+//!
+//! A service asks [`Rules::needs`] what to read of a request, and hands that to [`Rules::request`].
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
+mod git;
+mod graphql;
+mod patterns;
+mod readings;
+#[cfg(test)]
+mod tests;
+mod url;
+mod within;
 
-use crate::glob::{name_matches, path_matches};
-use crate::host::authority_of;
+pub(crate) use git::ref_pattern;
+pub use git::{GitRule, RefUpdate, Repo};
+pub use graphql::{Argument, GraphqlRule, Operation, RootField};
+pub(crate) use graphql::{graphql_name, graphql_path};
+pub(crate) use patterns::{HttpPattern, subject};
+pub use patterns::{RequestPattern, method as http_method};
+pub use url::{Site, Url};
+pub(crate) use within::escapes;
+
+use self::readings::Readings;
 use crate::{
-    Concern, Decision, Error, Escape, Found, Grant, Host, HostRule, Hosts, Origin, Rules, Subject, Verdict,
+    Decision, Found, Grant, Host, HostRule, Origin, Rules, Subject, Verdict, printable, toml_string,
 };
 
-/// A server: a URL's scheme, host and port.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Site {
-    pub tls: bool,
-    pub host: Host,
-    pub port: u16,
-}
-
-impl Site {
-    /// The host, with the port unless that is the scheme's own.
-    pub fn authority(&self) -> String {
-        let whole = self.host.authority(Some(self.port));
-        whole.strip_suffix(if self.tls { ":443" } else { ":80" }).unwrap_or(&whole).to_owned()
-    }
-}
-
-impl fmt::Display for Site {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", if self.tls { "https" } else { "http" }, self.authority())
-    }
-}
-
-/// A URL without its query.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Url {
-    pub site: Site,
-    pub path: String,
-}
-
-impl Url {
-    pub fn new(site: Site, raw_path: &str) -> Result<Url, Error> {
-        let path = raw_path.split(['?', '#']).next().filter(|path| !path.is_empty()).unwrap_or("/");
-        let is_plain = |c: char| c.is_ascii_graphic() && !"%\\".contains(c);
-        if !path.starts_with('/') || !path.chars().all(is_plain) || path.split('/').any(|name| name == "..") {
-            return Err(Error::new("the path is not a plain one"));
-        }
-        Ok(Url { site, path: path.to_owned() })
-    }
-}
-
-impl FromStr for Url {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Url, Error> {
-        let (tls, rest) = match text.split_once("://") {
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
-            _ => return Err(Error::new("a URL starts with https:// or http://")),
-        };
-        let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        let (host, port) = authority_of(authority)?;
-        Url::new(Site { tls, host: host.parse()?, port: port.unwrap_or(if tls { 443 } else { 80 }) }, path)
-    }
-}
-
-impl fmt::Display for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.site, self.path)
-    }
-}
-
-/// One entry of `allow` or `deny`: `METHOD /PATH`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct RequestPattern {
-    method: String,
-    path: String,
-}
-
-impl FromStr for RequestPattern {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<RequestPattern, Error> {
-        match text.split_whitespace().collect::<Vec<_>>().as_slice() {
-            [method, path] if path.starts_with('/') => {
-                Ok(RequestPattern { method: method.to_ascii_uppercase(), path: (*path).to_owned() })
-            }
-            _ => {
-                Err(Error::new(format!("`{text}` is not a method and a path"))
-                    .hint("write \"GET /repos/**\""))
-            }
-        }
-    }
-}
-
-impl fmt::Display for RequestPattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, self.path)
-    }
-}
-
-/// What follows `http:` in a pattern.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct HttpPattern(String);
-
-impl HttpPattern {
-    pub(crate) fn parse(text: &str) -> Result<HttpPattern, Error> {
-        Ok(HttpPattern(text.to_owned()))
-    }
-
-    pub(crate) fn matches(&self, method: &str, url: &Url) -> bool {
-        name_matches(&self.0, &format!("{method} {url}"))
-    }
-}
-
-impl fmt::Display for HttpPattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// Reads what follows `http:` in a subject.
-pub(crate) fn subject(text: &str) -> Result<Subject, Error> {
-    let (method, url) = text.trim().split_once(' ').ok_or_else(|| {
-        Error::new("`http:` needs a method and a URL").hint("write 'http:GET https://example.com/path'")
-    })?;
-    Ok(Subject::Http { method: method.to_ascii_uppercase(), url: url.trim().parse()? })
-}
+/// How many names a reason or a fix lists.
+const MAX_LISTED: usize = 20;
 
 /// One `[[http]]` table.
 #[derive(Debug, Clone, PartialEq)]
@@ -138,110 +38,177 @@ pub struct HttpRule {
     pub origin: Origin,
 }
 
-/// An `[http.graphql]` table.
-#[derive(Debug, Clone, PartialEq)]
-pub struct GraphqlRule {
-    pub path: String,
-    pub queries: Vec<String>,
-    pub mutations: Vec<String>,
-    pub arguments: BTreeMap<String, String>,
+/// What the rules must see of a request, beside its method and its URL.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Needs {
+    Nothing,
+    Fields,
+    Refs,
 }
 
-/// Reads `path` of `[http.graphql]`.
-pub(crate) fn graphql_path(text: &str) -> Result<String, Error> {
-    match text.trim() {
-        path if path.starts_with('/') => Ok(path.to_owned()),
-        _ => Err(Error::new(format!("`{text}` is not a path")).hint("write \"/graphql\"")),
-    }
-}
-
-/// Reads an entry of `queries` or `mutations`, or a key of `arguments`.
-pub(crate) fn graphql_name(text: &str) -> Result<String, Error> {
-    Ok(text.trim().to_owned())
-}
-
-/// A git repository that is served over HTTP.
+/// What was read of a request.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Repo {
-    pub host: Host,
-    /// `None` means 443 and 80.
-    pub port: Option<u16>,
-    pub path: String,
+pub enum Content {
+    /// Where the rules need more, their answer is whether any content could pass.
+    Unread,
+    Fields(Vec<RootField>),
+    Refs(Vec<RefUpdate>),
 }
 
-impl Repo {
-    /// The entry of `network` that a rule for it stands for.
-    pub fn host_rule(&self) -> HostRule {
-        HostRule { hosts: Hosts::Exact(self.host.clone()), port: self.port }
-    }
+/// The tables that name one host and port.
+struct Tables<'a> {
+    http: Vec<&'a HttpRule>,
+    git: Vec<&'a GitRule>,
 }
 
-impl FromStr for Repo {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Repo, Error> {
-        let text = text.trim().trim_start_matches("https://");
-        let (authority, path) = text.split_once('/').ok_or_else(|| {
-            Error::new("a repository needs a host and a path").hint("write \"github.com/acme/app\"")
-        })?;
-        let (host, port) = authority_of(authority)?;
-        Ok(Repo { host: host.parse()?, port, path: format!("/{}", path.trim_end_matches(".git")) })
-    }
-}
-
-impl fmt::Display for Repo {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.host.authority(self.port), self.path)
-    }
-}
-
-/// One `[[git]]` table.
-#[derive(Debug, Clone, PartialEq)]
-pub struct GitRule {
-    pub repo: Repo,
-    pub push: Vec<String>,
-    /// The refs that may be deleted.
-    pub delete: Vec<String>,
-    pub origin: Origin,
-}
-
-/// Reads an entry of `push` or `delete`.
-pub(crate) fn ref_pattern(text: &str) -> Result<String, Error> {
-    Ok(text.trim().to_owned())
+/// A request to a host that has tables.
+struct Asked<'a> {
+    tables: Tables<'a>,
+    method: &'a str,
+    url: &'a Url,
+    path: Readings,
+    folded: Readings,
 }
 
 impl Rules {
-    /// Decides a request by its method and URL.
-    pub fn http(&self, method: &str, url: &Url) -> Decision {
+    /// Whether a host has `[[http]]` or `[[git]]` tables, so that only they pass.
+    pub fn has_request_rules(&self, host: &Host, port: u16) -> bool {
+        !self.tables(host, port).is_empty()
+    }
+
+    /// `method` is in upper case, here and below.
+    pub fn needs(&self, method: &str, url: &Url) -> Needs {
+        match Asked::new(self.tables(&url.site.host, url.site.port), method, url) {
+            Ok(asked) if asked.denials().next().is_none() => asked.needs(),
+            _ => Needs::Nothing,
+        }
+    }
+
+    /// Decides a request by all that was read of it.
+    pub fn request(&self, method: &str, url: &Url, content: &Content) -> Decision {
+        let decision = self.judge(method, url, content);
+        let is_expected = || self.expects(&Subject::Http { method: method.to_owned(), url: url.clone() });
+        Decision { quiet: decision.verdict == Verdict::Deny && (decision.quiet || is_expected()), ..decision }
+    }
+
+    pub(crate) fn http(&self, method: &str, url: &Url) -> Decision {
+        self.judge(method, url, &Content::Unread)
+    }
+
+    fn judge(&self, method: &str, url: &Url, content: &Content) -> Decision {
         let Site { host, port, .. } = &url.site;
         let reach = self.decide(&Subject::Host { host: host.clone(), port: Some(*port) }, Found::InBox);
-        let rules = || self.policy.http.iter().filter(|rule| rule.host.covers(host, *port));
-        let has_git = self.policy.git.iter().any(|rule| rule.repo.host_rule().covers(host, *port));
-        if reach.verdict != Verdict::Allow || rules().next().is_none() && !has_git {
+        let tables = self.tables(host, *port);
+        if reach.verdict != Verdict::Allow || tables.is_empty() {
             return reach;
         }
-        let fits = |Grant { value, .. }: &&Grant<RequestPattern>| {
-            name_matches(&value.method, method) && path_matches(&value.path, &url.path)
-        };
-        match (
-            rules().flat_map(|rule| &rule.deny).find(fits),
-            rules().flat_map(|rule| &rule.allow).find(fits),
-        ) {
-            (Some(deny), _) => Decision::deny("a rule denies it").by(&deny.origin),
-            (None, Some(allow)) => Decision::allow("a rule allows it").by(&allow.origin),
-            (None, None) => Decision::deny("no rule allows it"),
+        Asked::new(tables, method, url).map_or_else(Decision::deny, |asked| asked.decide(content))
+    }
+
+    fn tables(&self, host: &Host, port: u16) -> Tables<'_> {
+        Tables {
+            http: self.policy.http.iter().filter(|rule| rule.host.covers(host, port)).collect(),
+            git: self.policy.git.iter().filter(|rule| rule.repo.host_rule().covers(host, port)).collect(),
         }
     }
 }
 
-/// The requests that `rules` allow beyond `ceiling`, on the hosts that both reach.
-pub(crate) fn escapes(rules: &Rules, ceiling: &Rules) -> Vec<Escape> {
-    let is_bound = !ceiling.policy.http.is_empty() || !ceiling.policy.git.is_empty();
-    let differs = rules.policy.http != ceiling.policy.http || rules.policy.git != ceiling.policy.git;
-    let reason = "the ceiling has other rules for requests".to_owned();
-    Vec::from_iter((is_bound && differs).then_some(Escape {
-        what: Concern::Key("http"),
-        reason,
-        origin: None,
-    }))
+impl<'a> Tables<'a> {
+    fn is_empty(&self) -> bool {
+        self.http.is_empty() && self.git.is_empty()
+    }
+
+    fn allow(&self) -> impl Iterator<Item = &'a Grant<RequestPattern>> {
+        self.http.iter().flat_map(|rule| &rule.allow)
+    }
+
+    fn deny(&self) -> impl Iterator<Item = &'a Grant<RequestPattern>> {
+        self.http.iter().flat_map(|rule| &rule.deny)
+    }
+
+    fn graphql(&self) -> impl Iterator<Item = (&'a GraphqlRule, &'a Origin)> {
+        self.http.iter().filter_map(|rule| Some((rule.graphql.as_ref()?, &rule.origin)))
+    }
+}
+
+impl<'a> Asked<'a> {
+    fn new(tables: Tables<'a>, method: &'a str, url: &'a Url) -> Result<Asked<'a>, &'static str> {
+        let path = Readings::of_path(&url.path)?;
+        Ok(Asked { tables, method, url, folded: path.folded(), path })
+    }
+
+    fn needs(&self) -> Needs {
+        match self.git_service() {
+            Some(_) if self.is_push() => Needs::Refs,
+            None if matches!(self.method, "GET" | "POST") && self.endpoints().next().is_some() => {
+                Needs::Fields
+            }
+            _ => Needs::Nothing,
+        }
+    }
+
+    /// `deny` comes first. Then git's and GraphQL's paths answer to their own rules, whatever `allow` says.
+    fn decide(&self, content: &Content) -> Decision {
+        let granted = match self.git_service() {
+            Some(service) => self.git(service, content),
+            None if self.endpoints().next().is_some() => self.graphql(content),
+            None => self.by_allow(),
+        };
+        let Some(first) = self.denials().next() else { return granted };
+        let denied = Decision::deny(format!("deny has {}", toml_string(&first.value.to_string())));
+        if granted.verdict != Verdict::Allow && granted.fix.is_none() {
+            return denied.by(&first.origin);
+        }
+        let remove = |Grant { value, origin }: &Grant<RequestPattern>| {
+            format!(
+                "remove {} from deny ({})",
+                toml_string(&value.to_string()),
+                printable(&origin.to_string())
+            )
+        };
+        denied.by(&first.origin).fix(steps(self.denials().map(remove).chain(granted.fix)))
+    }
+
+    fn denials(&self) -> impl Iterator<Item = &'a Grant<RequestPattern>> {
+        self.tables.deny().filter(|deny| deny.value.ever_matches(self.method, &self.path, &self.folded))
+    }
+
+    fn by_allow(&self) -> Decision {
+        if let Some(allow) =
+            self.tables.allow().find(|allow| allow.value.always_matches(self.method, &self.path))
+        {
+            return Decision::allow(format!("allow has {}", toml_string(&allow.value.to_string())))
+                .by(&allow.origin);
+        }
+        let entry = toml_string(&RequestPattern::entry(self.method, &self.url.path));
+        let host = self.url.site.entry();
+        let has_table = self.tables.http.iter().any(|rule| rule.host.to_string() == host);
+        Decision::deny(format!("no rule for {host} allows this request")).fix(if has_table {
+            format!("add {entry} to allow, in the [[http]] table for {host}")
+        } else {
+            format!("add a table: [[http]] with host = {} and allow = [{entry}]", toml_string(&host))
+        })
+    }
+}
+
+/// Joins the steps of a fix, all of which are needed.
+fn steps(steps: impl Iterator<Item = String>) -> String {
+    distinct(steps).join("; then ")
+}
+
+fn listed(names: impl Iterator<Item = String>) -> String {
+    distinct(names).join(", ")
+}
+
+fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {
+    let mut kept = Vec::new();
+    for text in texts {
+        if kept.len() == MAX_LISTED {
+            kept.push("more of the same kind".to_owned());
+            break;
+        } else if !kept.contains(&text) {
+            kept.push(text);
+        }
+    }
+    kept
 }

@@ -4,7 +4,6 @@ mod expect;
 mod front;
 mod refusal;
 mod request;
-mod rules;
 mod stream;
 mod tunnelled;
 mod upstream;
@@ -28,7 +27,7 @@ use crate::body::{self, Body};
 use crate::connection::Connection;
 use crate::proxy::message;
 use crate::route::Target;
-use crate::{Shared, lock, secrets};
+use crate::{Shared, lock, rules, secrets};
 
 /// The requests that one connection from the program makes of one site.
 pub(crate) struct Session {

@@ -1,0 +1,1 @@
+//! The parsers, on what real clients do not send.
