@@ -1,0 +1,111 @@
+//! Decodes the long runs of base64 or hex digits in a stream, at every alignment.
+//!
+//! The runs are joined into one row of digits. Wherever an encoded text starts in that row, one of the
+//! alignments fits it; the others give noise, which matches nothing.
+
+use crate::fingerprint::{WINDOW, from};
+
+pub type Base64 = Digits<4, 3>;
+pub type Hex = Digits<2, 1>;
+
+/// In a table of values: a byte that ends a run, and one that may stand between its digits.
+const END: u8 = 0xff;
+const GAP: u8 = 0xfe;
+
+/// An encoding that writes `BYTES` bytes as a group of `GROUP` digits.
+#[derive(Default)]
+pub struct Digits<const GROUP: usize, const BYTES: usize> {
+    /// The end of the run that the stream is in, if that is still too short to hold a window.
+    short: Vec<u8>,
+    /// Whether the stream is in a long run.
+    long: bool,
+    /// For each alignment, the values of its unfinished group.
+    groups: Vec<Vec<u8>>,
+}
+
+impl<const GROUP: usize, const BYTES: usize> Digits<GROUP, BYTES> {
+    const BITS: usize = 8 * BYTES / GROUP;
+    const LONG: usize = WINDOW / BYTES * GROUP;
+    const VALUES: [u8; 256] = values(Self::BITS);
+
+    /// What the next bytes add to each alignment: nothing, or `GROUP` texts.
+    pub fn decode(&mut self, bytes: &[u8]) -> Vec<Vec<u8>> {
+        let values = self.sift(bytes);
+        if values.is_empty() {
+            return Vec::new();
+        }
+        if self.groups.is_empty() {
+            self.groups = (0..GROUP).map(|shift| vec![0; shift]).collect();
+        }
+        self.groups.iter_mut().map(|group| Self::pack(group, &values)).collect()
+    }
+
+    fn value(byte: u8) -> u8 {
+        let values: &[u8; 256] = &Self::VALUES;
+        values.get(usize::from(byte)).copied().unwrap_or(END)
+    }
+
+    /// The values of the digits in long runs.
+    fn sift(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let input = [&self.short, bytes].concat();
+        let (mut rest, mut values) = (input.as_slice(), Vec::new());
+        loop {
+            if self.long {
+                let len = rest.iter().position(|&b| Self::value(b) == END).unwrap_or(rest.len());
+                values.extend(rest.iter().take(len).map(|&b| Self::value(b)));
+                rest = from(rest, len);
+                self.long = rest.is_empty();
+            }
+            // Looking from the far end of where a long run would be, most bytes need not be read.
+            let Some(ahead) = rest.get(..Self::LONG) else { break };
+            match ahead.iter().rposition(|&b| Self::value(b) == END) {
+                Some(end) => rest = from(rest, end + 1),
+                None => self.long = true,
+            }
+        }
+        self.short = rest.to_vec();
+        if values.contains(&GAP) {
+            values.retain(|&value| value != GAP);
+        }
+        values
+    }
+
+    /// Gives each byte as soon as its bits are in, without waiting for the end of its group.
+    fn pack(unfinished: &mut Vec<u8>, values: &[u8]) -> Vec<u8> {
+        let given = unfinished.len() * Self::BITS / 8;
+        let mut row = [unfinished, values].concat();
+        let len = row.len();
+        *unfinished = from(&row, len - len % GROUP).to_vec();
+        row.resize(len.next_multiple_of(GROUP), 0);
+        let groups = row.as_chunks::<GROUP>().0.iter().map(|group| -> [u8; BYTES] {
+            let bits = group.iter().fold(0, |bits, &value| bits << Self::BITS | u32::from(value));
+            std::array::from_fn(|at| (bits >> (8 * (BYTES - 1 - at))) as u8)
+        });
+        let mut bytes = groups.collect::<Vec<_>>().into_flattened();
+        bytes.truncate(len * Self::BITS / 8);
+        bytes.drain(..given.min(bytes.len()));
+        bytes
+    }
+}
+
+#[expect(clippy::indexing_slicing, reason = "runs only at compile time")]
+const fn values(bits: usize) -> [u8; 256] {
+    let mut table = [END; 256];
+    let mut at = 0;
+    while at < table.len() {
+        let byte = at as u8;
+        table[at] = match (bits, byte) {
+            (_, b'\r' | b'\n') | (4, b' ' | b':') => GAP,
+            (4, b'0'..=b'9') => byte - b'0',
+            (4, b'a'..=b'f' | b'A'..=b'F') => byte.to_ascii_lowercase() - b'a' + 10,
+            (6, b'A'..=b'Z') => byte - b'A',
+            (6, b'a'..=b'z') => byte - b'a' + 26,
+            (6, b'0'..=b'9') => byte - b'0' + 52,
+            (6, b'+' | b'-') => 62,
+            (6, b'/' | b'_') => 63,
+            _ => END,
+        };
+        at += 1;
+    }
+    table
+}
