@@ -1,5 +1,7 @@
 //! `audit`: its warnings, the check against a ceiling, and the examples for CI.
 
+mod egress;
+
 use std::path::Path;
 
 use serde_json::Value;

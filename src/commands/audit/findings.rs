@@ -21,13 +21,21 @@ pub(super) fn within(policy: Policy, file: &Path, as_json: bool, caller: &Caller
     let mut ceiling = Policy::load(file, caller, Chosen::ByUser)?;
     // The ceiling is never the manifest in use. What it guards are the files of the one that is.
     let files = std::mem::replace(&mut ceiling.sources, policy.sources.clone());
+    let mut with_goal = policy.clone();
+    with_goal.agent.command = std::mem::take(&mut with_goal.agent.goal_command);
     let rules = survey(policy, caller, Purpose::Foresee)?.rules;
     // A ceiling may offer both the real home and a persistent one, though no box can have both.
     let home = std::mem::take(&mut ceiling.agent.home);
     let mut ceiling = survey(ceiling, caller, Purpose::Foresee)?.rules;
     ceiling.policy.agent.home = home;
     let rights = if rustix::process::geteuid().is_root() { Rights::Root } else { Rights::User };
-    let escapes = rules.escapes(&ceiling, rights);
+    let mut escapes = rules.escapes(&ceiling, rights);
+    // A command's program is handed in, and a run with a goal has another.
+    if !with_goal.agent.command.is_empty() {
+        let mut more = survey(with_goal, caller, Purpose::Foresee)?.rules.escapes(&ceiling, rights);
+        more.retain(|escape| !escapes.contains(escape));
+        escapes.extend(more);
+    }
 
     for path in files.iter().filter_map(|file| file.path.canonicalize().ok()) {
         if rules.view.covering(&path).is_some_and(|(_, entry)| entry.place == Place::Write) {

@@ -42,14 +42,17 @@ const PRICE: &[Part] = &[
     ),
 ];
 
-/// A file's routes replace all before them. A profile's join those of other profiles, and yield to a file's.
+/// A file's routes replace all before them. A profile's yield to a file's, and join those of other profiles,
+/// unless they are `[]`.
 pub(super) fn set(policy: &mut Policy, field: &Field) -> Result<(), Error> {
     let is_profile = field.origin().is_built_in();
     if is_profile && !policy.declared_models.iter().all(|route| route.origin.is_built_in()) {
         return Ok(());
     }
     let (declared, in_use) = read(field)?;
-    let stays = |old: &ModelRoute| is_profile && declared.iter().all(|new| new.name != old.name);
+    let stays = |old: &ModelRoute| {
+        is_profile && !declared.is_empty() && declared.iter().all(|new| new.name != old.name)
+    };
     policy.models.retain(stays);
     policy.declared_models.retain(stays);
     policy.models.splice(..0, in_use);

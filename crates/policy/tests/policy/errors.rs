@@ -4,7 +4,7 @@ use crate::manifest::FULL;
 use crate::parse;
 
 #[track_caller]
-fn refused(text: impl Into<Vec<u8>>, words: &str) {
+pub fn refused(text: impl Into<Vec<u8>>, words: &str) {
     let error = parse(text).unwrap_err().to_string();
     assert!(error.contains(words), "no {words:?} in:\n{error}");
 }
@@ -43,30 +43,12 @@ fn a_misplaced_key_is_sent_to_its_table() {
 
 #[test]
 fn what_is_not_built_is_refused_by_name() {
-    let tables = [
-        "[[http]]",
-        "[http.graphql]",
-        "[[git]]",
-        "[secrets.A]",
-        "[[models]]",
-        "[tools.a]",
-        "[flow]",
-        "[leak]",
-        "[delegates.a]",
-    ];
+    let tables = ["[tools.a]", "[flow]", "[leak]", "[delegates.a]"];
     for table in tables {
         let name = table.trim_matches(['[', ']']).split('.').next().unwrap();
         refused(table, &format!("`{name}` is not built yet"));
     }
-    for (table, keys) in [
-        ("agent", "image"),
-        (
-            "limits",
-            "max_upload_kb max_steps max_tokens max_cost_usd max_cost_usd_per_day max_cost_usd_per_month",
-        ),
-        ("policy", "ask ask_timeout_sec approver"),
-        ("network", "ca_files proxy"),
-    ] {
+    for (table, keys) in [("agent", "image"), ("policy", "ask ask_timeout_sec approver")] {
         keys.split(' ').for_each(|key| {
             refused(format!("{table}.{key} = 1"), &format!("`{key}` in [{table}] is not built yet"))
         });
@@ -76,8 +58,7 @@ fn what_is_not_built_is_refused_by_name() {
     }
     refused("policy.on_denial = 'ask'", "\"ask\" is not built yet");
     refused("policy.on_denial = 'ask'", "\"ask\" is not built yet");
-    refused("policy.quiet = ['tool:x']", "`tool:` subjects are not built yet");
-    refused("extends = ['claude']", "`claude` is not built yet");
+    refused("policy.quiet = ['agent:x']", "`agent:` subjects are not built yet");
 }
 
 #[test]

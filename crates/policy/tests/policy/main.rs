@@ -6,9 +6,12 @@ mod errors;
 mod extends;
 mod files;
 mod hosts;
+mod keys;
 mod manifest;
 mod paths;
+mod routes;
 mod within;
+mod within_keys;
 
 use std::path::Path;
 

@@ -254,6 +254,18 @@ fn the_reference_has_a_row_for_each_key_and_for_no_other() {
             }
         }
     }
+    for key in KEYS {
+        if let Kind::Tables(parts) | Kind::Named(parts) = key.kind {
+            let title = match key.kind {
+                Kind::Named(_) => format!("[{}.NAME]", key.name),
+                _ => format!("[[{}]]", key.name),
+            };
+            let section =
+                DOCS.split_once(&format!("\n## `{title}`\n")).unwrap().1.split("\n#").next().unwrap();
+            let rows = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+            assert_eq!(rows.collect::<Vec<_>>(), parts.iter().map(|part| part.name).collect::<Vec<_>>());
+        }
+    }
     assert_eq!(
         parse(DOCS.split("```").nth(1).unwrap().trim_start_matches("toml")).unwrap().limits.max_wall_sec,
         Some(300)

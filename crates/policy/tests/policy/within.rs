@@ -177,7 +177,7 @@ fn it_never_passes_a_manifest_that_allows_more_and_all_that_it_prints_escapes() 
     assert!(passed > 500 && failed > 500, "{passed} passed and {failed} failed");
 }
 
-fn escapes(manifest: &str, ceiling: &str) -> Vec<String> {
+pub fn escapes(manifest: &str, ceiling: &str) -> Vec<String> {
     let escapes = rules(manifest).escapes(&rules(ceiling), Rights::User);
     let name = |what| match what {
         Concern::Subject(subject) => subject.to_string(),
@@ -207,6 +207,13 @@ fn each_looser_setting_is_named_by_its_key_and_a_tighter_one_passes() {
         ("limits.max_open_files", "", "limits.max_open_files = 100"),
         ("limits.max_file_mb", "", "limits.max_file_mb = 1"),
         ("limits.max_record_mb", "", "limits.max_record_mb = 1"),
+        ("limits.max_upload_kb", "", "limits.max_upload_kb = 1"),
+        ("limits.max_steps", "limits.max_steps = 2", "limits.max_steps = 1"),
+        ("limits.max_tokens", "", "limits.max_tokens = 1"),
+        ("limits.max_cost_usd", "limits.max_cost_usd = 0.51", "limits.max_cost_usd = 0.5"),
+        ("limits.max_cost_usd_per_day", "", "limits.max_cost_usd_per_day = 1"),
+        ("limits.max_cost_usd_per_month", "", "limits.max_cost_usd_per_month = 1"),
+        ("network.ca_files", "network.ca_files = ['ca.pem']", ""),
     ] {
         assert_eq!(escapes(loose, tight), [key], "{loose} within {tight}");
         assert_eq!(escapes(tight, loose), [""; 0], "{tight} within {loose}");
