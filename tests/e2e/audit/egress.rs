@@ -87,10 +87,12 @@ fn risks_of_keys_are_named_with_their_lines() {
         "past_gateway host:llm.test:80 1",
         "unused_secret secrets.hosts 11",
         "wide_secret secrets.hosts 11",
-        "past_git_rules host:git.test:22 1",
+        "past_rules host:git.test:22 1",
         &format!("key_file read:{token} 11"),
     ];
     assert_eq!(risks(&world, manifest), expected);
+    let open = risks(&world, "capabilities.network = ['*']\n[[http]]\nhost = 'api.test'");
+    assert_eq!(open, ["any_host capabilities.network 1", "past_rules capabilities.network 1"]);
 }
 
 #[test]

@@ -52,8 +52,14 @@ pub(super) fn risks(search: &Search) -> Vec<Risk> {
         let ssh = host(&rule.repo.host, SSH_PORT);
         if let Some(origin) = opened_by(rules, &ssh) {
             let reason = "[[git]] rules do not see git over ssh, which reaches every repository and ref";
-            add("past_git_rules", Concern::Subject(ssh), &origin, reason.to_owned());
+            add("past_rules", Concern::Subject(ssh), &origin, reason.to_owned());
         }
+    }
+    let any = policy.capabilities.network.iter().filter(|rule| rule.value.hosts == Hosts::Any);
+    for rule in any.filter(|_| !policy.http.is_empty() || !policy.git.is_empty()) {
+        let reason = "a server with request rules can be reached by its address or by another name, where no \
+                      rule applies; list the hosts instead";
+        add("past_rules", Concern::Key("capabilities.network"), &rule.origin, reason.to_owned());
     }
     for (source, origin) in policy.key_sources() {
         let KeySource::File(path) = source else { continue };
