@@ -5,6 +5,21 @@ use super::{Ca, Https, Speaks, assert_refusals, inspected, manifest, node, pytho
 use crate::support::World;
 
 const HELLO: &str = "res.end('hello')";
+/// Python that sends HTTP/2 frames by hand, and returns the first head, reset or farewell.
+const FRAMES: &str = r#"
+def frame(kind, flags, number, body): return len(body).to_bytes(3, 'big') + bytes([kind, flags]) + number.to_bytes(4, 'big') + body
+def answer(frames):
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(['h2'])
+    stream = context.wrap_socket(plain(), server_hostname='api.test')
+    stream.sendall(b'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n' + frame(4, 0, 0, b'') + frames)
+    reader = stream.makefile('rb')
+    while True:
+        head = reader.read(9)
+        body = reader.read(int.from_bytes(head[:3], 'big'))
+        if head[3] in (1, 3, 7): return head[3], int.from_bytes(head[5:], 'big'), body
+post = b'\x83\x87\x84\x01\x08api.test'
+"#;
 
 #[test]
 fn g5_target_sni_and_host_must_agree() {
@@ -47,6 +62,21 @@ for framing in (b'Transfer-Encoding: chunked', b'Content-Length: 5\r\nTransfer-E
     python(&world, script).ok().stdout_is(&format!("200 200\n{}", "400 400\n".repeat(7)));
     assert_eq!(api.lines(), ["POST /"; 2]);
     assert!(refusals(&world).len() >= 7);
+}
+
+#[test]
+fn g5_an_http2_length_cannot_mislead_an_http1_server() {
+    let (world, api) = inspected(Speaks::Http1, HELLO);
+    let script = r#"
+def passes(headers, body):
+    fields = b''.join(bytes([0, len(name)]) + name + bytes([len(value)]) + value for name, value in headers)
+    return answer(frame(1, 4 if body else 5, 1, post + fields) + (body and frame(0, 1, 1, body)))[2][:1] == b'\x88'
+length = lambda value: (b'content-length', value)
+print(passes([length(b'2')], b'ok'), passes([length(b'2')], b''), passes([length(b'0')], b'no'),
+      passes([length(b'2'), length(b'0')], b'no'), passes([length(b'+2')], b'no'),
+      passes([(b'transfer-encoding', b'chunked')], b'0\r\n\r\n'), passes([(b'a', b'b\r\n\r\nGET /')], b''))"#;
+    python(&world, &[FRAMES, script].concat()).ok().stdout_is(&format!("True{}\n", " False".repeat(6)));
+    assert_eq!(api.lines(), ["POST /"]);
 }
 
 #[test]
@@ -169,22 +199,12 @@ print(ask(b'/', b'A: b\r\n' * 255), ask(b'/', b'A: b\r\n' * 256), ask(b'/', b'A:
 
     // A client that ignores the bounds: 101 requests that never end, then one with a long head.
     let script = r#"
-def frame(kind, flags, number, body): return len(body).to_bytes(3, 'big') + bytes([kind, flags]) + number.to_bytes(4, 'big') + body
-def answer(frames):
-    context = ssl.create_default_context()
-    context.set_alpn_protocols(['h2'])
-    stream = context.wrap_socket(plain(), server_hostname='api.test')
-    stream.sendall(b'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n' + frame(4, 0, 0, b'') + frames)
-    reader = stream.makefile('rb')
-    while True:
-        head = reader.read(9)
-        body = reader.read(int.from_bytes(head[:3], 'big'))
-        if head[3] in (1, 3, 7): return head[3], int.from_bytes(head[5:], 'big'), body
-post = b'\x83\x87\x84\x01\x08api.test'
 print(answer(b''.join(frame(1, 4, 2 * n + 1, post) for n in range(101))))
 long = b'\0\x01a\x7f\x81\x7c' + b'b' * 16000
 print(*(answer(frame(1, 1, 1, post) + frame(9, 0, 1, long) * n + frame(9, 4, 1, b''))[2][:1] == b'\x88' for n in (3, 5)))"#;
-    python(&world, script).ok().stdout_is("(3, 201, b'\\x00\\x00\\x00\\x07')\nTrue False\n");
+    python(&world, &[FRAMES, script].concat())
+        .ok()
+        .stdout_is("(3, 201, b'\\x00\\x00\\x00\\x07')\nTrue False\n");
     assert_eq!(api.lines(), ["GET /", "GET /big", "POST /"]);
 }
 

@@ -173,6 +173,30 @@ print(*(status(stream, b'%s HTTP/1.1\r\nHost: api.test\r\n\r\n' % line) for line
 }
 
 #[test]
+fn a_slow_reader_gets_a_whole_download_in_either_version() {
+    let (world, _api) = inspected(Speaks::Both, MEGABYTES);
+    let script = "for v in 1.1 2; do curl -sS --http$v https://api.test/30 | { sleep 0.3; wc -c; }; done";
+    world.sh(&[], script).ok().stdout_is("30000000\n30000000\n");
+}
+
+#[test]
+fn a_client_that_hangs_up_cancels_its_request() {
+    let script = "
+        if (req.url == '/wait') return res.on('close', () => state.cancelled = true).write('waiting');
+        const look = () => state.cancelled ? (state.cancelled = false, res.end(' cancelled ')) : setTimeout(look, 5);
+        look();";
+    let (world, _api) = inspected(Speaks::Both, script);
+    let script = r"
+import subprocess
+for version in '--http1.1', '--http2':
+    curl = subprocess.Popen(['curl', '-sN', version, 'https://api.test/wait'], stdout=-1)
+    print(curl.stdout.read(7).decode(), end='', flush=True)
+    curl.kill()
+    subprocess.run(['curl', '-s', 'https://api.test/'])";
+    python(&world, script).ok().stdout_is(&"waiting cancelled ".repeat(2));
+}
+
+#[test]
 fn a_gigabyte_passes_in_flat_memory() {
     let (world, _api) = inspected(Speaks::Http1, MEGABYTES);
     let get = |megabytes| {

@@ -19,6 +19,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
 
+use super::batched::Batched;
 use super::request::same_host;
 use super::{Refusal, Session, upstream};
 use crate::Shared;
@@ -161,6 +162,7 @@ async fn speak_http2(session: Arc<Session>, stream: Tls) {
             }
         }
     };
+    let stream = Batched::new(stream);
     let mut http = pin!(
         http2::Builder::new(TokioExecutor::new())
             .max_concurrent_streams(MAX_STREAMS)
@@ -169,14 +171,14 @@ async fn speak_http2(session: Arc<Session>, stream: Tls) {
             .initial_connection_window_size(WINDOW_BYTES)
             .max_send_buf_size(CHUNK_BYTES)
             .auto_date_header(false)
-            .serve_connection(TokioIo::new(stream), service)
+            .serve_connection(TokioIo::new(stream.clone()), service)
     );
     tokio::select! {
-        _ = &mut http => return,
+        () = stream.drive(http.as_mut()) => return,
         () = idle => http.as_mut().graceful_shutdown(),
     }
     // A request that crossed our farewell is still served.
-    while timeout(client::LINGER, &mut http).await.is_err() && !requests.is_closed() {}
+    while timeout(client::LINGER, stream.drive(http.as_mut())).await.is_err() && !requests.is_closed() {}
 }
 
 /// A stream costs as much memory as a connection, so it takes a connection's place.

@@ -1,5 +1,6 @@
 //! Requests to inspected hosts. However the program reached one, each request takes [`Session::pipeline`].
 
+mod batched;
 mod expect;
 mod front;
 mod refusal;
