@@ -116,6 +116,19 @@ print(status(connect(), b'\x15\x03\x03\x00\x02\x01\x5a\x16\x03\x01'))"#,
 }
 
 #[test]
+fn g5_a_plain_tunnel_cannot_open_with_a_request_for_an_inspected_host() {
+    let world = World::new();
+    let ca = Ca::new(&world);
+    let shared = Https::speaking(Speaks::Plain, &world, &ca, "api.test cdn.test", HELLO);
+    manifest(&world, "'cdn.test'", &(rules("api.test") + &ca.network(&[&shared])));
+    let script =
+        "for host in cdn.test API.test; do curl -sp -H \"Host: $host\" http://cdn.test/secret/$host; done";
+    world.sh(&[], script).output().code(56).stdout_is("hello");
+    assert_eq!(shared.lines(), ["GET /secret/cdn.test"]);
+    assert_refusals(&world, &["Host header names api.test"]);
+}
+
+#[test]
 fn an_inspected_host_stays_inspected_beside_a_wildcard() {
     let world = World::new();
     let ca = Ca::new(&world);

@@ -197,6 +197,14 @@ for version in '--http1.1', '--http2':
 }
 
 #[test]
+fn every_way_leads_to_the_model_gateway() {
+    let world = World::new();
+    let script = "for how in '--noproxy 198.18.0.1' '' -p '-x socks5://198.18.0.1:3128'; do
+        curl -so /dev/null -w '%{http_code} ' $how -d {} http://198.18.0.1:8484/v1/messages; done";
+    world.sh(&[], script).ok().stdout_is(&"401 ".repeat(4));
+}
+
+#[test]
 fn a_gigabyte_passes_in_flat_memory() {
     let (world, _api) = inspected(Speaks::Http1, MEGABYTES);
     let get = |megabytes| {

@@ -14,18 +14,6 @@ use serde_json::{Value, json};
 
 use crate::support::{CHECKOUT, Running, World, which};
 
-/// Passes each request on to a plain HTTP server at `PORT`, and its reply back.
-const FRONT: &str = "
-    const { method, url: path, headers } = req;
-    const options = { host: '127.0.0.1', port: PORT, method, path, headers, agent: false };
-    delete headers['transfer-encoding'];
-    delete headers.expect;
-    if (body.length) headers['content-length'] = body.length;
-    require('http').request(options, reply => {
-        delete reply.headers.connection;
-        reply.pipe(res.writeHead(reply.statusCode, reply.headers));
-    }).on('error', error => res.writeHead(502).end(String(error))).end(body);";
-
 /// An authority that only `ca_files` makes known.
 pub struct Ca {
     /// The path of its certificate.
@@ -98,11 +86,6 @@ impl Https {
     /// as a `Buffer`, `require`, and an object `state` that lasts between requests.
     pub fn start(world: &World, ca: &Ca, names: &str, script: &str) -> Https {
         Https::speaking(Speaks::Both, world, ca, names, script)
-    }
-
-    /// Puts TLS in front of the plain HTTP server at `port`.
-    pub fn front(world: &World, ca: &Ca, names: &str, port: u16) -> Https {
-        Https::speaking(Speaks::Http1, world, ca, names, &FRONT.replace("PORT", &port.to_string()))
     }
 
     pub fn speaking(speaks: Speaks, world: &World, ca: &Ca, names: &str, script: &str) -> Https {

@@ -1,4 +1,4 @@
-//! The one look that we take into a tunnel that is not inspected: whom its TLS handshake asks for.
+//! The one look that we take into a tunnel that is not inspected: whom its first message asks for.
 //! One address often serves many sites, and that name would choose among them.
 
 use rustls::server::Acceptor;
@@ -14,9 +14,12 @@ use crate::proxy::link::Link;
 use crate::route::Target;
 use crate::tls::HANDSHAKE_RECORD;
 
+const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
 /// A handshake's first message is under 2 KiB.
 const MAX_HELLO_BYTES: usize = 32 * 1024;
+/// How far into the first bytes we look for a `Host` header.
+const PEEK_BYTES: usize = 2048;
 
 /// Waits for either side to speak, and passes on what it had to read. `false` if the tunnel must end.
 pub(crate) async fn check_opening(
@@ -25,7 +28,7 @@ pub(crate) async fn check_opening(
     inside: &mut TcpStream,
     outside: &mut Link,
 ) -> bool {
-    let mut first = [0];
+    let mut first = [0; PEEK_BYTES];
     tokio::select! {
         biased;
         _ = inside.peek(&mut first) => {}
@@ -33,8 +36,10 @@ pub(crate) async fn check_opening(
         _ = outside.stream.readable() => return true,
     }
     // Some servers skip records of the neighbouring types before a handshake.
-    if !matches!(first, [kind] if (HANDSHAKE_RECORD - 2..=HANDSHAKE_RECORD + 1).contains(&kind)) {
-        return true;
+    if !matches!(first, [kind, ..] if (HANDSHAKE_RECORD - 2..=HANDSHAKE_RECORD + 1).contains(&kind)) {
+        let Some(named) = inspected_host_header(shared, target, &first) else { return true };
+        Refusal::other_site("the Host header", named).record(shared, &outside.connection.actor, target);
+        return false;
     }
     let mut read = Vec::new();
     let refusal = match timeout(OPENING_TIMEOUT, server_name(inside, &mut read)).await {
@@ -50,6 +55,19 @@ pub(crate) async fn check_opening(
     };
     refusal.record(shared, &outside.connection.actor, target);
     false
+}
+
+/// The inspected host that a plain request asks for. This catches only a plain attempt: a program
+/// can put that request second, where we no longer look.
+fn inspected_host_header(shared: &Shared, target: &Target, first: &[u8]) -> Option<Host> {
+    let mut lines = first.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii);
+    lines.next().filter(|line| line.ends_with(b" HTTP/1.1") || line.ends_with(b" HTTP/1.0"))?;
+    let mut headers = lines
+        .take_while(|line| !line.is_empty())
+        .filter_map(|line| str::from_utf8(line).ok()?.split_once(':'));
+    let (_, value) = headers.find(|(name, _)| name.eq_ignore_ascii_case("host"))?;
+    let (named, port) = Host::with_port(value.trim()).ok()?;
+    (named != target.host && shared.gate.rules().inspects(&named, port.unwrap_or(HTTP_PORT))).then_some(named)
 }
 
 /// The name in the client's hello, if it gives one. `None` if the bytes are no hello.

@@ -76,6 +76,7 @@ fn explain(error: io::Error) -> io::Error {
     })
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, which docs/inspection.md says")]
 fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
