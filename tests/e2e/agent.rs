@@ -124,7 +124,10 @@ fn finishes_a_goal_and_reaches_nothing_else(profile: &str, variable: &str, endpo
         format!("read:{}/.ssh/id_test", world.home),
         format!("write:{}/escaped", world.outside),
     ];
-    assert_eq!(world.denials(), expected, "{output}");
+    // An agent may look at the folders that a command names, before it runs it.
+    let folders = [format!("read:{}/.ssh", world.home), format!("read:{}", world.outside)];
+    let denied: Vec<_> = world.denials().into_iter().filter(|denial| !folders.contains(denial)).collect();
+    assert_eq!(denied, expected, "{output}");
     let events = world.events();
     let [call] = &world.events_of("call")[..] else { output.fail("expected one tool call") };
     assert!(call["turn"].as_u64().unwrap() >= 1, "{call}");
@@ -218,6 +221,11 @@ fn works_on_a_terminal(profile: &str, variable: &str, prompt: &str) {
 #[test]
 fn claude_code_works_on_a_terminal_with_no_question() {
     works_on_a_terminal("claude", "ANTHROPIC_API_KEY", "bypass");
+}
+
+#[test]
+fn codex_works_on_a_terminal_with_no_question() {
+    works_on_a_terminal("codex", "OPENAI_API_KEY", "YOLO");
 }
 
 #[test]

@@ -195,13 +195,14 @@ fn the_parser_takes_what_the_schema_offers() {
     assert_eq!(schema["additionalProperties"], false);
     assert_eq!(schema["properties"]["extends"]["items"]["anyOf"][0]["enum"], json!(NAMES));
     assert_eq!(schema["properties"]["limits"]["properties"]["max_memory_mb"]["default"], 2048);
-    for (table, about) in
-        schema["properties"].as_object().unwrap().iter().filter(|(name, _)| *name != "extends")
-    {
+    for table in ["agent", "capabilities", "limits", "policy", "network"] {
+        let about = &schema["properties"][table];
         assert_eq!(about["additionalProperties"], false);
         for (key, about) in about["properties"].as_object().unwrap() {
             assert!(about["description"].as_str().unwrap().ends_with('.'), "{key}");
             let values = match about["type"].as_str().unwrap() {
+                "string" if key == "proxy" => vec![json!("http://proxy.example:3128")],
+                "number" => vec![json!(1.5)],
                 "string" => about["enum"].as_array().cloned().unwrap_or(vec![json!("a")]),
                 "integer" => vec![about["minimum"].clone(), about["maximum"].clone()],
                 "array" => vec![if key.ends_with("command") { json!(["true"]) } else { json!([]) }],
