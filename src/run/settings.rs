@@ -111,3 +111,51 @@ fn toml_value(value: &Value) -> toml_edit::Value {
         Value::Null => "".into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Few keys, so that two tables clash often.
+    fn table(rng: &mut fastrand::Rng, depth: u8) -> Map<String, Value> {
+        const WORDS: [&str; 4] = ["a", "b.c", "\"'''\n", ""];
+        let pair = |rng: &mut fastrand::Rng| {
+            let value = match rng.u8(..5) {
+                0 => rng.i64(..).into(),
+                1 => rng.choice(WORDS).into(),
+                _ if depth == 0 => rng.bool().into(),
+                2 => vec![table(rng, depth - 1)].into(),
+                _ => table(rng, depth - 1).into(),
+            };
+            (rng.choice(WORDS).unwrap().to_owned(), value)
+        };
+        (0..rng.u8(1..4)).map(|_| pair(rng)).collect()
+    }
+
+    fn as_json(item: Item) -> Value {
+        if let Some(table) = item.as_table_like() {
+            return table.iter().map(|(key, item)| (key, as_json(item.clone()))).collect();
+        }
+        let list = || item.as_array().map(|list| list.iter().map(|entry| as_json(entry.into())).collect());
+        let scalar = item.as_str().map(Value::from).or(item.as_integer().map(Value::from));
+        scalar.or(item.as_bool().map(Value::from)).or_else(list).unwrap()
+    }
+
+    #[test]
+    fn both_formats_merge_alike_and_a_second_merge_changes_nothing() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        for _ in 0..1000 {
+            let (old, settings) = (table(&mut rng, 3), table(&mut rng, 3));
+            let inline =
+                old.iter().map(|(key, value)| (key, toml_value(value))).collect::<Table>().to_string();
+            let json = into_json(&into_json("", &old).unwrap(), &settings).unwrap();
+            assert_eq!(into_json(&json, &settings).unwrap(), json);
+            for old in [inline, into_toml("", &old).unwrap()] {
+                let toml = into_toml(&old, &settings).unwrap();
+                assert_eq!(into_toml(&toml, &settings).unwrap(), toml);
+                let read = as_json(toml.parse::<DocumentMut>().unwrap().into_item());
+                assert_eq!(read, json.parse::<Value>().unwrap(), "{toml}");
+            }
+        }
+    }
+}

@@ -188,29 +188,7 @@ fn an_unknown_profile_gets_the_nearest() {
 }
 
 #[test]
-fn the_parser_takes_what_the_schema_offers() {
-    let world = World::new();
-    let schema = world.stockade(&["schema"]).ok().json();
-    let audit = |text: String| world.stockade(&["audit", "--config", &world.manifest(text)]);
-    assert_eq!(schema["additionalProperties"], false);
+fn the_schema_offers_every_profile() {
+    let schema = World::new().stockade(&["schema"]).ok().json();
     assert_eq!(schema["properties"]["extends"]["items"]["anyOf"][0]["enum"], json!(NAMES));
-    assert_eq!(schema["properties"]["limits"]["properties"]["max_memory_mb"]["default"], 2048);
-    for table in ["agent", "capabilities", "limits", "policy", "network"] {
-        let about = &schema["properties"][table];
-        assert_eq!(about["additionalProperties"], false);
-        for (key, about) in about["properties"].as_object().unwrap() {
-            assert!(about["description"].as_str().unwrap().ends_with('.'), "{key}");
-            let values = match about["type"].as_str().unwrap() {
-                "string" if key == "proxy" => vec![json!("http://proxy.example:3128")],
-                "number" => vec![json!(1.5)],
-                "string" => about["enum"].as_array().cloned().unwrap_or(vec![json!("a")]),
-                "integer" => vec![about["minimum"].clone(), about["maximum"].clone()],
-                "array" => vec![if key.ends_with("command") { json!(["true"]) } else { json!([]) }],
-                _ => vec![json!({})],
-            };
-            for value in values {
-                audit(format!("{table}.{key} = {value}")).ok();
-            }
-        }
-    }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use stockade_policy::{Agent, AgentName, Caller, Home, Place, Policy, View};
+use stockade_policy::{Agent, AgentName, Caller, Home, Place, Policy, Profile, View};
 
 use crate::disk::{self, Disk, Kind, Resolved};
 use crate::error::shown;
@@ -151,13 +151,19 @@ pub(crate) fn kept_name(agent: Option<&str>, workspace: &Path) -> String {
 }
 
 /// Where the program starts.
-pub(crate) fn start_folder(layout: &mut Layout) -> PathBuf {
+pub(crate) fn start_folder(layout: &mut Layout, policy: &Policy) -> PathBuf {
     let callers = layout.disk.resolve(&layout.caller.cwd).ok().filter(|found| found.kind == Kind::Folder);
     match callers.map(|found| found.path) {
         Some(cwd) if layout.is_granted(&cwd) => cwd,
         // A grant of `/` has no entry of its own.
         Some(cwd) if cwd.parent().is_none() && layout.is_granted(Path::new("/usr")) => cwd,
         _ => {
+            // A coding agent would not fail there. It would work on nothing, and its work would be lost.
+            if policy.models.iter().any(|route| Profile::of(&route.origin).is_some()) {
+                let warning = "this folder is not granted, so the agent starts in an empty one that is not \
+                               kept; to work here, pass --write . or add it to fs_write";
+                layout.warnings.push(warning.to_owned());
+            }
             let folder = free_path(layout, "/work", "/work");
             layout.set(&folder, Place::Scratch, &built_in("scratch space"));
             folder

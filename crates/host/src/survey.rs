@@ -96,7 +96,7 @@ pub fn survey(
     if let (Some(name), Err(_), Purpose::Foresee) = (&name, &command, purpose) {
         foresee::show_command(&mut layout, name);
     }
-    let cwd = home::start_folder(&mut layout);
+    let cwd = home::start_folder(&mut layout, &policy);
     layout.mask();
     let repositories = repositories::add(&mut layout, &cwd)?;
     repositories::add_identity(&mut layout, &cwd);

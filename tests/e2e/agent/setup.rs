@@ -46,11 +46,11 @@ fn a_goal_chooses_the_command_unless_the_user_gave_one() {
             .env("ANTHROPIC_API_KEY", KEY)
             .ok()
     };
-    run(&["--profile", "claude"], &[]).stdout_is("[]");
+    run(&["--profile", "claude"], &[]).stdout_is("[]").stderr_is("");
     run(&["--profile", "claude", "--goal", "a b"], &[]).stdout_is("[--print][--][a b]");
     run(&["--profile", "claude", "--goal", "a b"], &["claude", "mine"]).stdout_is("[mine]");
     world.manifest("extends = ['claude']\nagent.command = ['claude', 'do ${STOCKADE_GOAL}']");
-    run(&["--goal", "it"], &[]).stdout_is("[do it]");
+    run(&["--goal", "it"], &[]).stdout_is("[do it]").stderr_has("this folder is not granted");
 }
 
 #[test]
