@@ -3,7 +3,7 @@
 //! The runs are joined into one row of digits. Wherever an encoded text starts in that row, one of the
 //! alignments fits it; the others give noise, which matches nothing.
 
-use crate::fingerprint::{WINDOW, from};
+use crate::fingerprint::{WINDOW, from, zip};
 
 pub type Base64 = Digits<4, 3>;
 pub type Hex = Digits<2, 1>;
@@ -19,8 +19,8 @@ pub struct Digits<const GROUP: usize, const BYTES: usize> {
     short: Vec<u8>,
     /// Whether the stream is in a long run.
     long: bool,
-    /// For each alignment, the values of its unfinished group.
-    groups: Vec<Vec<u8>>,
+    /// The values of the last whole group and of the unfinished one.
+    last: Vec<u8>,
 }
 
 impl<const GROUP: usize, const BYTES: usize> Digits<GROUP, BYTES> {
@@ -34,10 +34,23 @@ impl<const GROUP: usize, const BYTES: usize> Digits<GROUP, BYTES> {
         if values.is_empty() {
             return Vec::new();
         }
-        if self.groups.is_empty() {
-            self.groups = (0..GROUP).map(|shift| vec![0; shift]).collect();
-        }
-        self.groups.iter_mut().map(|group| Self::pack(group, &values)).collect()
+        let mut row = [self.last.as_slice(), &values].concat();
+        let (old_bits, bits) = (self.last.len() * Self::BITS, row.len() * Self::BITS);
+        self.last = from(&row, (row.len() / GROUP).saturating_sub(1) * GROUP).to_vec();
+        row.resize((row.len() / GROUP + 2) * GROUP, 0);
+        let packed: Vec<_> = row.as_chunks().0.iter().map(Self::pack).collect();
+        // The alignments are the same bits, shifted. Each gives a byte as soon as its bits are in.
+        let shifted = |shift: usize| {
+            let new = old_bits.saturating_sub(shift) / 8..bits.saturating_sub(shift) / 8 + 1;
+            let new = packed.as_flattened().get(new).unwrap_or_default();
+            zip(new, from(new, 1), |a, b| a << shift | b >> 1 >> (7 - shift))
+        };
+        (0..8).step_by(8 / GROUP).map(shifted).collect()
+    }
+
+    fn pack(group: &[u8; GROUP]) -> [u8; BYTES] {
+        let bits = group.iter().fold(0, |bits, &value| bits << Self::BITS | u32::from(value));
+        std::array::from_fn(|at| (bits >> (8 * (BYTES - 1 - at))) as u8)
     }
 
     fn value(byte: u8) -> u8 {
@@ -51,9 +64,13 @@ impl<const GROUP: usize, const BYTES: usize> Digits<GROUP, BYTES> {
         let (mut rest, mut values) = (input.as_slice(), Vec::new());
         loop {
             if self.long {
-                let len = rest.iter().position(|&b| Self::value(b) == END).unwrap_or(rest.len());
+                let len = rest.iter().position(|&b| Self::value(b) >= GAP).unwrap_or(rest.len());
                 values.extend(rest.iter().take(len).map(|&b| Self::value(b)));
-                rest = from(rest, len);
+                let gap = from(rest, len).iter().take_while(|&&b| Self::value(b) == GAP).count();
+                rest = from(rest, len + gap);
+                if gap > 0 {
+                    continue;
+                }
                 self.long = rest.is_empty();
             }
             // Looking from the far end of where a long run would be, most bytes need not be read.
@@ -64,27 +81,7 @@ impl<const GROUP: usize, const BYTES: usize> Digits<GROUP, BYTES> {
             }
         }
         self.short = rest.to_vec();
-        if values.contains(&GAP) {
-            values.retain(|&value| value != GAP);
-        }
         values
-    }
-
-    /// Gives each byte as soon as its bits are in, without waiting for the end of its group.
-    fn pack(unfinished: &mut Vec<u8>, values: &[u8]) -> Vec<u8> {
-        let given = unfinished.len() * Self::BITS / 8;
-        let mut row = [unfinished, values].concat();
-        let len = row.len();
-        *unfinished = from(&row, len - len % GROUP).to_vec();
-        row.resize(len.next_multiple_of(GROUP), 0);
-        let groups = row.as_chunks::<GROUP>().0.iter().map(|group| -> [u8; BYTES] {
-            let bits = group.iter().fold(0, |bits, &value| bits << Self::BITS | u32::from(value));
-            std::array::from_fn(|at| (bits >> (8 * (BYTES - 1 - at))) as u8)
-        });
-        let mut bytes = groups.collect::<Vec<_>>().into_flattened();
-        bytes.truncate(len * Self::BITS / 8);
-        bytes.drain(..given.min(bytes.len()));
-        bytes
     }
 }
 

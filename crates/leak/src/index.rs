@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 
 use crate::boilerplate;
-use crate::fingerprint::{MAX_GAP, WINDOW, fingerprints};
+use crate::fingerprint::{MAX_GAP, WINDOW, fingerprints, is_anchor};
 use crate::layer::BLOCK;
 
 /// An entry is the low 36 bits of a fingerprint, then this many bits of place.
@@ -25,7 +25,11 @@ pub struct Index {
     shards: Vec<Vec<u64>>,
     /// A Bloom filter, small enough to stay in the processor's cache, that turns most look-ups away.
     filter: Vec<u64>,
+    /// The filter's words for each shard: 8 bits for each entry.
+    filter_words: usize,
     bytes: u64,
+    /// Whether any window was picked as binary.
+    pub(crate) has_binary: bool,
 }
 
 impl Index {
@@ -34,8 +38,9 @@ impl Index {
     pub fn build(roots: &[PathBuf], skip: &dyn Fn(&Path) -> bool) -> io::Result<Self> {
         let files = walk(roots, skip)?;
         let size = files.iter().map(|(_, len)| len).sum::<u64>() as usize;
-        let mut index =
-            Self { shards: vec![Vec::new(); size / 2048 + 1], filter: vec![0; size / 64 + 1], bytes: 0 };
+        // About one byte in seven starts a kept window.
+        let shards = (0..=size / 2048).map(|_| Vec::with_capacity(320)).collect();
+        let mut index = Self { shards, filter: Vec::new(), filter_words: 0, bytes: 0, has_binary: false };
         for (path, len) in files {
             index.add(read(&path, len).map_err(|e| failed(&path, e))?);
         }
@@ -45,7 +50,17 @@ impl Index {
             shard.dedup_by_key(|entry| *entry >> PLACE_BITS);
             shard.shrink_to_fit();
         }
-        Ok(index)
+        let entries: usize = index.shards.iter().map(Vec::len).sum();
+        index.filter_words = entries / 8 / index.shards.len() + 1;
+        let mut filter = vec![0; index.filter_words * index.shards.len()];
+        for (number, shard) in index.shards.iter().enumerate() {
+            for print in shard.iter().map(|entry| entry >> PLACE_BITS) {
+                if let Some(word) = filter.get_mut(index.filter_word(number, print)) {
+                    *word |= filter_bits(print);
+                }
+            }
+        }
+        Ok(Self { filter, ..index })
     }
 
     /// The size of the watched files together.
@@ -55,16 +70,28 @@ impl Index {
 
     /// The fingerprints that are watched, each with its place instead.
     pub(crate) fn find(&self, mut prints: Vec<(usize, u64)>) -> impl Iterator<Item = (usize, u32)> {
-        // A loop with no branch lets the processor wait for many words at once.
-        let word = |print| self.filter.get(slot(print, self.filter.len())).unwrap_or(&0);
-        let absent: Vec<u64> = prints.iter().map(|&(_, print)| filter_bits(print) & !word(print)).collect();
-        let mut absent = absent.into_iter();
-        prints.retain(|_| absent.next() == Some(0));
-        prints.into_iter().filter_map(|(start, print)| Some((start, self.place(print)?)))
+        // Each loop is short and has no branch on what it loads, so it waits for many loads at once.
+        let number = |print| slot(print, self.shards.len());
+        let words: Vec<_> = prints.iter().map(|&(_, print)| self.filter_word(number(print), print)).collect();
+        let words: Vec<_> = words.into_iter().map(|at| self.filter.get(at).copied().unwrap_or(0)).collect();
+        let mut words = words.into_iter();
+        prints.retain(|&(_, print)| filter_bits(print) & !words.next().unwrap_or(0) == 0);
+        let shard =
+            |&(_, print): &(usize, u64)| self.shards.get(number(print)).map_or(&[][..], Vec::as_slice);
+        let shards: Vec<_> = prints.iter().map(shard).collect();
+        // Brings the entries into the cache.
+        let near = prints
+            .iter()
+            .zip(&shards)
+            .filter_map(|(&(_, print), shard)| shard.get(slot(print << PLACE_BITS, shard.len())));
+        std::hint::black_box(near.fold(0, |all, entry| all ^ entry));
+        prints
+            .into_iter()
+            .zip(shards)
+            .filter_map(|((start, print), shard)| Some((start, Self::place(shard, print)?)))
     }
 
-    fn place(&self, print: u64) -> Option<u32> {
-        let shard = self.shards.get(slot(print, self.shards.len()))?;
+    fn place(shard: &[u64], print: u64) -> Option<u32> {
         let key = print << PLACE_BITS;
         // Entries are spread evenly, so the key tells nearly where its own is.
         let (below, above) = shard.split_at_checked(slot(key, shard.len()))?;
@@ -75,6 +102,7 @@ impl Index {
 
     fn add(&mut self, mut file: Vec<u8>) {
         boilerplate::blank(&mut file);
+        self.has_binary |= file.iter().copied().any(is_anchor);
         let part =
             |start: usize, len: usize| file.get(start..file.len().min(start + len)).unwrap_or_default();
         let mut prints = (0..file.len())
@@ -100,11 +128,14 @@ impl Index {
     }
 
     fn insert(&mut self, print: u64, place: u64) {
-        let (word, shard) = (slot(print, self.filter.len()), slot(print, self.shards.len()));
-        if let (Some(word), Some(shard)) = (self.filter.get_mut(word), self.shards.get_mut(shard)) {
-            *word |= filter_bits(print);
+        let shard = slot(print, self.shards.len());
+        if let Some(shard) = self.shards.get_mut(shard) {
             shard.push(print << PLACE_BITS | place);
         }
+    }
+
+    fn filter_word(&self, shard: usize, print: u64) -> usize {
+        shard * self.filter_words + slot(print << PLACE_BITS, self.filter_words)
     }
 }
 

@@ -5,7 +5,7 @@
 use flate2::{Decompress, FlushDecompress, Status};
 
 use crate::Opaque;
-use crate::fingerprint::from;
+use crate::fingerprint::{from, zip};
 
 /// The bytes needed to tell whether a header starts here.
 pub const MAGIC: usize = 10;
@@ -16,13 +16,13 @@ const OUTPUT: usize = 32 * 1024;
 
 /// Where the first two bytes of a header are.
 pub fn candidates(bytes: &[u8]) -> impl Iterator<Item = usize> {
-    let is_start = |(&a, &b): (&u8, &u8)| {
+    let is_start = |a: u8, b: u8| {
         let pair = |[first, second]: [u8; 2]| (a == first) & (b == second);
         let zlib = (a == 0x78) & ((b == 0x01) | (b == 0x5e) | (b == 0x9c) | (b == 0xda));
         let others = pair([0x28, 0xb5]) | pair([0xfd, b'7']) | pair(*b"BZ") | pair(*b"7z");
         u8::from(zlib | pair([0x1f, 0x8b]) | pair(*b"PK") | others)
     };
-    let flags: Vec<u8> = bytes.iter().zip(from(bytes, 1)).map(is_start).collect();
+    let flags = zip(bytes, from(bytes, 1), is_start);
     memchr::memchr_iter(1, &flags).collect::<Vec<_>>().into_iter()
 }
 

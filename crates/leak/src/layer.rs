@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use crate::digits::{Base64, Hex};
 use crate::escapes::Escapes;
-use crate::fingerprint::{WINDOW, fingerprints, from, is_anchor};
+use crate::fingerprint::{WINDOW, binary_fingerprints, fingerprints, from, is_anchor, is_noise};
 use crate::inflate::{self, Inflate, MAGIC};
 use crate::places::Places;
 use crate::{Index, Opaque, boilerplate};
@@ -60,8 +60,13 @@ impl Work {
     }
 
     /// Notes the watched windows that lie in `range` of `text`.
-    fn search(&mut self, text: &[u8], range: Range<usize>) {
-        let prints = fingerprints(text.get(range.clone()).unwrap_or_default());
+    fn search(&mut self, text: &[u8], range: Range<usize>, noise: bool) {
+        let part = text.get(range.clone()).unwrap_or_default();
+        let prints = match noise {
+            false => fingerprints(part),
+            true if self.index.has_binary => binary_fingerprints(part),
+            true => return,
+        };
         let mut run = 0..0;
         for (start, place) in self.index.find(prints) {
             let start = range.start + start;
@@ -100,12 +105,25 @@ impl Layer {
             return Err(Opaque::TooDeep);
         }
         work.spend(bytes.len())?;
-        self.plain.feed(bytes, std::slice::from_ref(&(0..bytes.len())), depth, work)?;
+        // Most of what base64 gives is noise. Only its ends can be part of a text.
+        if let Some((first, rest)) = bytes.split_first_chunk::<32>()
+            && let Some((middle, last)) = rest.split_last_chunk::<32>()
+            && is_noise(bytes)
+        {
+            self.feed_text(first, depth, work)?;
+            self.plain.feed(middle, Fresh::Noise, depth, work)?;
+            return self.feed_text(last, depth, work);
+        }
+        self.feed_text(bytes, depth, work)
+    }
+
+    fn feed_text(&mut self, bytes: &[u8], depth: usize, work: &mut Work) -> Result<(), Opaque> {
+        self.plain.feed(bytes, Fresh::All, depth, work)?;
         let mut text = bytes.to_vec();
         for (escapes, reader) in &mut self.unescaped {
             let changed;
             (text, changed) = escapes.decode(&text);
-            reader.feed(&text, &changed, depth, work)?;
+            reader.feed(&text, Fresh::Only(changed), depth, work)?;
         }
         let base64 = (self.base64.0.decode(&text), &mut self.base64.1);
         for (alignments, layers) in [base64, (self.hex.0.decode(&text), &mut self.hex.1)] {
@@ -120,6 +138,14 @@ impl Layer {
     }
 }
 
+/// Which of a reader's next bytes no other reader has seen.
+enum Fresh {
+    All,
+    /// All, and they hold no text.
+    Noise,
+    Only(Vec<Range<usize>>),
+}
+
 /// Looks for watched windows and for compressed data in one form of a stream.
 #[derive(Default)]
 struct Reader {
@@ -131,17 +157,15 @@ struct Reader {
 }
 
 impl Reader {
-    /// Searches only around the `fresh` ranges of `bytes`: another reader has seen the rest.
-    fn feed(
-        &mut self,
-        bytes: &[u8],
-        fresh: &[Range<usize>],
-        depth: usize,
-        work: &mut Work,
-    ) -> Result<(), Opaque> {
+    fn feed(&mut self, bytes: &[u8], fresh: Fresh, depth: usize, work: &mut Work) -> Result<(), Opaque> {
         for stream in std::mem::take(&mut self.open) {
             self.unpack(stream, bytes, depth, work)?;
         }
+        let noise = matches!(fresh, Fresh::Noise);
+        let fresh = match fresh {
+            Fresh::Only(ranges) => ranges,
+            Fresh::All | Fresh::Noise => std::iter::once(0..bytes.len()).collect(),
+        };
         let (old, text) = (self.tail.len(), [&self.tail, bytes].concat());
         let carried = (self.reach > 0).then_some(0..self.reach);
         let mut headers_from = old.saturating_sub(MAGIC - 1);
@@ -151,7 +175,7 @@ impl Reader {
             self.reach = self.reach.max(range.end.saturating_sub(bytes.len()));
             let (start, end) =
                 ((old + range.start).saturating_sub(WINDOW - 1), text.len().min(old + range.end));
-            work.search(&text, start..end);
+            work.search(&text, start..end, noise);
 
             // Each place is tried once, when `MAGIC` bytes from it are in.
             let (start, end) = (start.max(headers_from), end.saturating_sub(MAGIC - 1));

@@ -185,6 +185,19 @@ fn content_counts_once_and_only_when_committed() {
 }
 
 #[test]
+fn text_amid_noise_is_seen() {
+    let (mut rng, text) = (Rng::with_seed(10), source(10, 2000));
+    let meter = watch(&[("a", &text)]);
+    for piece in text.chunks_exact(32) {
+        let mut bytes = vec![0; 300];
+        rng.fill(&mut bytes);
+        let at = rng.usize(..=268);
+        bytes[at..at + 32].copy_from_slice(piece);
+        assert!(pending(&meter, &base64(&bytes)).unwrap() >= 24, "at {at}");
+    }
+}
+
+#[test]
 fn binary_files_are_counted_roughly() {
     let mut bytes = vec![0; 8000];
     Rng::with_seed(6).fill(&mut bytes);
