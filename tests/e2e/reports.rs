@@ -117,6 +117,8 @@ fn audit_lists_paths_programs_hosts_limits_and_system_calls() {
     let limits = json!({
         "max_wall_sec": 300, "max_output_kb": null, "max_memory_mb": 2048, "max_cpu_sec": 86400,
         "max_processes": 4096, "max_open_files": 16384, "max_file_mb": 16384, "max_record_mb": 4096,
+        "max_upload_kb": null, "max_steps": null, "max_tokens": null,
+        "max_cost_usd": null, "max_cost_usd_per_day": null, "max_cost_usd_per_month": null,
     });
     assert_eq!(audit["limits"], limits);
 

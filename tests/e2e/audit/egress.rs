@@ -73,14 +73,11 @@ fn could_answers_for_models_tools_and_requests() {
 #[test]
 fn risks_of_keys_are_named_with_their_lines() {
     let world = World::new();
-    world.write("token", "made-up");
-    let manifest =
-        "capabilities = { fs_read = ['${PWD}'], network = ['llm.test', 'git.test:22', '*.wide.test'] }
+    let manifest = "capabilities = { network = ['llm.test', 'git.test:22', '*.wide.test'] }
         [[models]]\napi = 'openai'\nurl = 'http://llm.test'\nkey = 'env:A'\nhosted_tools = ['web_search']
         [[models]]\napi = 'openai'\nurl = 'http://localhost:8080'\nkey = 'env:A'
-        [secrets.B]\nfrom = 'file:${PWD}/token'\nhosts = ['gone.test', '*.wide.test']
+        [secrets.B]\nfrom = 'env:B'\nhosts = ['gone.test', '*.wide.test']
         [[git]]\nrepo = 'git.test/a/b'";
-    let token = world.path("token").replace(&world.root, "");
     let expected = [
         "plain_key models.url 2",
         "hosted_tools models.hosted_tools 2",
@@ -88,7 +85,6 @@ fn risks_of_keys_are_named_with_their_lines() {
         "unused_secret secrets.hosts 11",
         "wide_secret secrets.hosts 11",
         "past_rules host:git.test:22 1",
-        &format!("key_file read:{token} 11"),
     ];
     assert_eq!(risks(&world, manifest), expected);
     let open = risks(&world, "capabilities.network = ['*']\n[[http]]\nhost = 'api.test'");
@@ -216,5 +212,24 @@ fn the_parser_takes_what_the_schema_offers() {
         // A budget by day or month needs a name.
         let name = if line.contains("_per_") { "agent.name = 'a'" } else { "" };
         audit(&world, &format!("{line}\n{name}"), &[]).ok();
+    }
+}
+
+#[test]
+fn a_profile_on_top_leaves_the_manifests_own_routes() {
+    let world = World::new();
+    world.write("base.toml", "[[models]]\napi = 'openai'\nname = 'base'");
+    let base = format!("extends = ['{}'", world.path("base.toml"));
+    for (manifest, flags, expected) in [
+        ("", &["--profile", "claude"][..], &["anthropic"][..]),
+        ("", &["--profile", "claude", "--profile", "codex"], &["openai", "anthropic"]),
+        (MANIFEST, &["--profile", "claude"], &["main"]),
+        (&format!("{base}]"), &["--profile", "claude"], &["base"]),
+        (&format!("{base}, 'claude']"), &[], &["anthropic"]),
+        ("extends = ['claude']\nmodels = []", &[], &[]),
+    ] {
+        let report = audit(&world, manifest, &[flags, &["--json"]].concat()).ok().json();
+        let routes = report["models"].as_array().unwrap().iter().map(|route| route["name"].as_str().unwrap());
+        assert_eq!(routes.collect::<Vec<_>>(), expected, "{manifest} {flags:?}");
     }
 }

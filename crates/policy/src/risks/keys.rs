@@ -1,12 +1,12 @@
 //! Risks of model routes, secrets and git rules.
 
-use super::{Risk, Search};
-use crate::{Concern, Found, Host, HostRule, Hosts, KeySource, Origin, Place, Rules, Site, Subject, Verdict};
+use super::Risk;
+use crate::{Concern, Found, Host, HostRule, Hosts, Origin, Rules, Site, Subject, Verdict};
 
 const SSH_PORT: u16 = 22;
 
-pub(super) fn risks(search: &Search) -> Vec<Risk> {
-    let (rules, policy) = (search.rules, &search.rules.policy);
+pub(super) fn risks(rules: &Rules) -> Vec<Risk> {
+    let policy = &rules.policy;
     let mut risks = Vec::new();
     let mut add = |kind, what, origin: &Origin, reason| {
         let risk = Risk { kind, what, reason, origin: Some(origin.clone()) };
@@ -60,15 +60,6 @@ pub(super) fn risks(search: &Search) -> Vec<Risk> {
         let reason = "a server with request rules can be reached by its address or by another name, where no \
                       rule applies; list the hosts instead";
         add("past_rules", Concern::Key("capabilities.network"), &rule.origin, reason.to_owned());
-    }
-    for (source, origin) in policy.key_sources() {
-        let KeySource::File(path) = source else { continue };
-        let (path, _) = search.follow(path);
-        let place = rules.view.covering(&path).map(|(_, entry)| &entry.place);
-        if matches!(place, Some(Place::System | Place::Read | Place::Write | Place::Guarded)) {
-            let reason = "the box could read this key, so a run is refused; move it, or add it to fs_hide";
-            add("key_file", Concern::Subject(Subject::Read(path)), origin, reason.to_owned());
-        }
     }
     risks
 }

@@ -90,7 +90,7 @@ impl Rules {
                 format!("this lifts the guard on {paths}, which later takes effect outside the box")
             }),
             self.risky_settings(),
-            keys::risks(&search),
+            keys::risks(self),
         ]
         .concat()
     }
