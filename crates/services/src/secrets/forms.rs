@@ -9,7 +9,7 @@ use memchr::memmem::Finder;
 use super::DISTINCT_BYTES;
 
 /// The punctuation that common percent-encoders leave alone.
-const UNESCAPED: [&str; 5] = ["-._~", "-._~/", "-._*", "-._~!*'()", ""];
+const UNESCAPED: [&str; 4] = ["-._~", "-._~/", "-._*", "-._~!*'()"];
 /// The punctuation that common JSON writers spell as `\uXXXX`.
 const JSON_ESCAPED: [&str; 4] = ["", "<>&", "<>&='", "<>&+'`"];
 
@@ -27,24 +27,12 @@ impl Forms {
     pub(super) fn of(value: &str, placeholder: &str) -> Forms {
         let mut forms = Forms::default();
         forms.add(value, placeholder);
-        for kept in UNESCAPED {
-            for (upper, plus) in [(true, false), (false, false), (true, true), (false, true)] {
-                let text = percent(value, kept, upper);
-                let text = if plus { text.replace("%20", "+") } else { text };
-                forms.add(&text, &percent_to_length(placeholder, text.len()));
-            }
+        let all_escaped = percent(value, "", true);
+        forms.add(&all_escaped, &percent_to_length(placeholder, all_escaped.len()));
+        // Most tokens have nothing else that anyone escapes.
+        if value.contains(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c)) {
+            forms.add_escaped(value, placeholder);
         }
-        for escaped in JSON_ESCAPED {
-            for (upper, ascii) in [(true, false), (false, false), (true, true), (false, true)] {
-                let text = json(value, |c| escaped.contains(c) || ascii && !c.is_ascii(), upper);
-                forms.add(&text, placeholder);
-                forms.add(&text.replace('/', "\\/"), placeholder);
-            }
-        }
-        let markup = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        forms.add(&markup, placeholder);
-        forms.add(&markup.replace('"', "&quot;").replace('\'', "&#x27;"), placeholder);
-        forms.add(&markup.replace('"', "&#34;").replace('\'', "&#39;"), placeholder);
         if value.len() >= DISTINCT_BYTES {
             for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
                 for offset in 0..3 {
@@ -53,6 +41,27 @@ impl Forms {
             }
         }
         forms
+    }
+
+    fn add_escaped(&mut self, value: &str, placeholder: &str) {
+        for kept in UNESCAPED {
+            for (upper, plus) in [(true, false), (false, false), (true, true), (false, true)] {
+                let text = percent(value, kept, upper);
+                let text = if plus { text.replace("%20", "+") } else { text };
+                self.add(&text, &percent_to_length(placeholder, text.len()));
+            }
+        }
+        for escaped in JSON_ESCAPED {
+            for (upper, ascii) in [(true, false), (false, false), (true, true), (false, true)] {
+                let text = json(value, |c| escaped.contains(c) || ascii && !c.is_ascii(), upper);
+                self.add(&text, placeholder);
+                self.add(&text.replace('/', "\\/"), placeholder);
+            }
+        }
+        let markup = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        self.add(&markup, placeholder);
+        self.add(&markup.replace('"', "&quot;").replace('\'', "&#x27;"), placeholder);
+        self.add(&markup.replace('"', "&#34;").replace('\'', "&#39;"), placeholder);
     }
 
     /// Adds one spelling. `mask` is cut, or filled up with `*`, to the same length.
@@ -100,19 +109,21 @@ pub(super) fn overwrite(bytes: &mut [u8], at: usize, with: &[u8]) {
 
 /// Percent-encodes all but letters, digits and `kept`.
 pub(super) fn percent(text: impl AsRef<[u8]>, kept: &str, upper: bool) -> String {
-    let spell = |byte: &u8| match char::from(*byte) {
-        c if c.is_ascii_alphanumeric() || kept.contains(c) => c.to_string(),
-        _ if upper => format!("%{byte:02X}"),
-        _ => format!("%{byte:02x}"),
-    };
-    text.as_ref().iter().map(spell).collect()
+    let mut encoded = String::new();
+    for byte in text.as_ref() {
+        match char::from(*byte) {
+            c if c.is_ascii_alphanumeric() || kept.contains(c) => encoded.push(c),
+            _ if upper => encoded += &format!("%{byte:02X}"),
+            _ => encoded += &format!("%{byte:02x}"),
+        }
+    }
+    encoded
 }
 
 /// Encodes just enough letters to reach `length`, so that a link which held the value still works.
 fn percent_to_length(text: &str, length: usize) -> String {
-    let count = length.saturating_sub(text.len()) / 2;
-    let spell = |(index, byte)| if index < count { format!("%{byte:02X}") } else { char::from(byte).into() };
-    text.bytes().enumerate().map(spell).collect()
+    let (start, rest) = text.split_at_checked(length.saturating_sub(text.len()) / 2).unwrap_or((text, ""));
+    start.bytes().map(|byte| format!("%{byte:02X}")).collect::<String>() + rest
 }
 
 fn json(text: &str, by_number: impl Fn(char) -> bool, upper: bool) -> String {

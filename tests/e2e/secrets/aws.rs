@@ -1,0 +1,123 @@
+//! Real S3 clients with placeholder keys, against a real server that checks signatures.
+
+use super::*;
+
+const KEY_ID: &str = "AKIAMADEUPFORTESTS77";
+const KEY: &str = "Zq7realW9xK2m/4Tb+8Hn5vR3cYd6madeUpKey00";
+const SESSION: &str = "made/up+session=token/0123456789==";
+
+/// rclone's S3 server, for the folder `outside/s3`, as `s3.test`.
+fn serve(world: &World, names: &[&str]) -> Running {
+    certify(world);
+    world.mkdir("../outside/s3/bucket");
+    let (rclone, library) = (cached("s3/bin/rclone"), cached("boto"));
+    let script = format!(
+        "exec {rclone} serve s3 s3 --addr 127.0.0.1:0 --cert cert.pem --key key.pem --auth-key {KEY_ID},{KEY} 2>&1"
+    );
+    let mut server = world.host_sh(&script).cwd(&world.outside).spawn();
+    server.expect("https://127.0.0.1:");
+    let port = server.expect("/");
+    let secret = |name| format!("[secrets.{name}]\nfrom = 'env:{name}'\nhosts = ['s3.test']\n");
+    world.manifest(format!(
+        "[capabilities]\nfs_write = ['work']\nfs_read = ['{}', '{library}']\nnetwork = ['s3.test']
+         [network]\nca_files = ['outside/ca.pem']\nresolve = {{ 's3.test' = '127.0.0.1:{port}' }}
+         [agent]\nenv = {{ PYTHONPATH = '{library}', PYTHONDONTWRITEBYTECODE = '1' }}\n{}",
+        cached("s3"),
+        names.iter().map(secret).collect::<String>()
+    ));
+    server
+}
+
+fn with_keys(command: Cmd) -> Cmd {
+    command
+        .env("AWS_ACCESS_KEY_ID", KEY_ID)
+        .env("AWS_SECRET_ACCESS_KEY", KEY)
+        .env("AWS_SESSION_TOKEN", SESSION)
+}
+
+#[test]
+fn rclone_writes_lists_and_reads_with_placeholder_keys() {
+    let world = World::new();
+    let _server = serve(&world, &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]);
+    let script = format!(
+        r#"s3() {{ {} -q --s3-provider Other --s3-env-auth --s3-endpoint https://s3.test --retries 1 --low-level-retries 1 "$@"; }}
+           seq 20000 >file && s3 copyto file ':s3:bucket/a b+c=é' && s3 lsf :s3:bucket &&
+           s3 cat ':s3:bucket/a b+c=é' | cmp - file"#,
+        cached("s3/bin/rclone")
+    );
+    with_keys(world.sh(&[], &script)).ok().stdout_is("a b+c=é\n");
+    assert_eq!(world.read("../outside/s3/bucket/a b+c=é"), world.read("file"));
+    // The server does check.
+    let wrong = with_keys(world.sh(&[], &script)).env("AWS_SECRET_ACCESS_KEY", "another-made-up-key");
+    wrong.output().code(1).stderr_has("SignatureDoesNotMatch");
+}
+
+#[test]
+fn boto3_works_with_a_session_token_each_kind_of_payload_ranges_and_presigned_urls() {
+    let world = World::new();
+    let _server = serve(&world, &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]);
+    let script = r#"
+import boto3, botocore.config, urllib.request
+def client(**config):
+    config = botocore.config.Config(signature_version="s3v4", retries={"max_attempts": 0}, **config)
+    return boto3.client("s3", endpoint_url="https://s3.test", region_name="eu-west-1", config=config)
+data = bytes(range(256)) * 400
+for signed in True, False:
+    s3 = client(request_checksum_calculation="when_required", s3={"payload_signing_enabled": signed})
+    s3.put_object(Bucket="bucket", Key=f"{signed} (1)%~", Body=data, Metadata={"note": "a  b"})
+    assert s3.get_object(Bucket="bucket", Key=f"{signed} (1)%~")["Body"].read() == data
+where = {"Bucket": "bucket", "Key": "True (1)%~"}
+assert s3.get_object(Range="bytes=5000-5009", **where)["Body"].read() == data[5000:5010]
+assert urllib.request.urlopen(s3.generate_presigned_url("get_object", where)).read() == data
+print([item["Key"] for item in s3.list_objects_v2(Bucket="bucket", Prefix="T")["Contents"]])
+client().put_object(Bucket="bucket", Key="trailer", Body=b"with a checksum behind it")
+"#;
+    with_keys(world.run(&[], &[PYTHON, "-c", script])).ok().stdout_is("['True (1)%~']\n");
+    assert!(world.read("../outside/s3/bucket/trailer").contains("with a checksum behind it"));
+}
+
+/// curl signs for any service, and the mirror shows what a server would get.
+#[test]
+fn the_new_signature_is_the_one_that_the_real_key_makes_and_never_comes_back() {
+    let mirror = Mirror::start();
+    let curl = |key: &str| {
+        format!(
+            "curl -sS --aws-sigv4 aws:amz:eu-west-1:sqs -u \"AKID:{key}\" -H 'X-Amz-Date: 20270105T100000Z' \
+             -H 'Host: api.test' -d Action=Send 'https://api.test/echo?a=1&b=2'"
+        )
+    };
+    let connect = format!(" --cacert ../outside/ca.pem --connect-to ::127.0.0.1:{}", mirror.port);
+    mirror.world.host_sh(&(curl(KEY) + &connect)).ok();
+    let real = mirror.last()["headers"]["authorization"].as_str().unwrap().to_owned();
+    let signature = real.rsplit('=').next().unwrap();
+    mirror.sh(&curl("$TOKEN")).env("REAL", KEY).ok().stdout_has("Signature=").stdout_lacks(signature);
+    assert_eq!(mirror.last()["headers"]["authorization"], real);
+    assert_eq!(mirror.last()["body"], "Action=Send");
+    // Somebody else's signature is left alone.
+    mirror.sh(&curl("another")).env("REAL", KEY).ok();
+    assert_ne!(mirror.last()["headers"]["authorization"], real);
+}
+
+#[test]
+fn what_cannot_be_signed_is_refused_and_the_signing_key_is_never_sent() {
+    let mirror = Mirror::start();
+    let sign = "curl -sS --aws-sigv4 aws:amz:r:s3 https://api.test/ok -u";
+    let refused = |script: &str, cause: &str| {
+        mirror.sh(script).env("AWS_SECRET_ACCESS_KEY", KEY).output().code(123).stdout_has(cause);
+    };
+    refused(&format!("{sign} $TOKEN:undeclared"), "declare the secret key too");
+    mirror.secret_from(
+        "env:REAL",
+        "[secrets.AWS_SECRET_ACCESS_KEY]\nfrom = 'env:AWS_SECRET_ACCESS_KEY'\nhosts = ['api.test']",
+    );
+    let chunks = "-H 'x-amz-content-sha256: STREAMING-AWS4-HMAC-SHA256-PAYLOAD'";
+    refused(&format!("{sign} $TOKEN:$AWS_SECRET_ACCESS_KEY {chunks}"), "each chunk");
+    for scheme in ["AWS $TOKEN:x", "AWS4-ECDSA-P256-SHA256 Credential=$TOKEN/x", "AWS4-HMAC-SHA256 $TOKEN"] {
+        refused(&format!("curl -sS -H \"Authorization: {scheme}\" https://api.test/"), "Signature Version 4");
+    }
+    assert!(mirror.requests().is_empty());
+    let script = "get -H \"X-Amz-Meta-Note: $AWS_SECRET_ACCESS_KEY\" https://api.test/ok";
+    mirror.sh(script).env("AWS_SECRET_ACCESS_KEY", KEY).ok();
+    assert_eq!(mirror.last()["headers"]["x-token"], VALUE);
+    assert_ne!(mirror.last()["headers"]["x-amz-meta-note"], KEY);
+}

@@ -1,0 +1,116 @@
+//! The environment, files and commands as sources.
+
+use super::*;
+
+const SEND: &str = "get https://api.test/ok";
+
+/// A world whose one secret comes from `from`. `more` goes on in the table `[capabilities]`.
+fn declare(world: &World, from: &str, more: &str) -> Cmd {
+    world.manifest(format!(
+        "[secrets.TOKEN]\nfrom = '''{from}'''\nhosts = ['api.test']
+         [capabilities]\nfs_write = ['work']\nnetwork = ['api.test']\n{more}"
+    ));
+    world.sh(&[], "echo started")
+}
+
+#[track_caller]
+fn refused(command: Cmd, cause: &str) {
+    command.output().code(125).stdout_is("").stderr_has(cause).stderr_lacks(CORE);
+}
+
+#[test]
+fn files_and_commands_give_the_value_without_its_line_end() {
+    let mirror = Mirror::start();
+    mirror.world.write("../outside/token", format!("{VALUE}\r\n"));
+    // The second leaves a process behind that keeps its output open, as a key agent does.
+    for from in ["file:outside/token", "command:printf '%s\\n\\n' \"$REAL\"; sleep 5 &"] {
+        mirror.secret_from(from, "");
+        mirror.assert_unseen(mirror.sh(SEND).ok());
+        assert_eq!(mirror.last()["headers"]["x-token"], VALUE);
+    }
+}
+
+#[test]
+fn a_source_that_fails_stops_the_run_and_shows_no_value() {
+    let world = World::new();
+    world.write("../outside/lines", format!("{CORE}\n{CORE}\n"));
+    world.write("../outside/long", CORE.repeat(2000));
+    world.write("../outside/binary", [CORE.as_bytes(), b"\xff"].concat());
+    world.host(&["mkfifo", "../outside/pipe"]).ok();
+    for (from, cause) in [
+        ("env:UNSET", "env:UNSET is not set"),
+        ("file:outside/none", "is missing or empty"),
+        ("file:outside/lines", "several lines"),
+        ("file:outside/long", "longer than 16384 bytes"),
+        ("file:outside/binary", "not UTF-8"),
+        ("file:outside/pipe", "not a plain file"),
+        ("command:true", "printed nothing"),
+        ("command:no-such-program", "not found"),
+        (&format!("command:echo {CORE}; echo {CORE} >&2; exit 3"), "exit status 3"),
+        (&format!("command:yes {CORE}"), "more than 16384 bytes"),
+    ] {
+        refused(declare(&world, from, ""), cause);
+    }
+}
+
+#[test]
+fn a_value_that_would_reach_the_environment_stops_the_run() {
+    let world = World::new();
+    let with = |agent: &str| declare(&world, "env:REAL", &format!("[agent]\n{agent}")).env("REAL", VALUE);
+    refused(with("pass_env = ['REAL']"), "variable REAL would hold the secret TOKEN");
+    refused(with("pass_env = ['URL']").env("URL", &format!("https://x:{VALUE}@h")), "variable URL");
+    with("pass_env = ['URL']").env("URL", "https://h").ok();
+    world.manifest(
+        "[agent]\npass_env = ['REAL']
+         [[models]]\nname = 'main'\napi = 'openai'\nurl = 'https://llm.test/v1'\nkey = ['env:UNSET', 'env:REAL']",
+    );
+    refused(world.sh(&[], "true").env("REAL", VALUE), "would hold the key of the model route `main`");
+}
+
+#[test]
+fn a_key_file_in_a_grant_is_hidden_and_cannot_be_replaced() {
+    let mirror = Mirror::start();
+    let world = &mirror.world;
+    world.write("keys/token", VALUE);
+    mirror.sh("cat keys/token").ok().stdout_is(VALUE);
+    mirror.secret_from("file:work/keys/token", "[policy]\non_denial = 'warn'");
+    let script =
+        format!("! cat keys/token && ! ln keys/token copy && ! rm keys/token && ! mv keys x && {SEND}");
+    mirror.sh(&script).ok().stdout_is("ok");
+    assert_eq!(mirror.last()["headers"]["x-token"], VALUE);
+    refused(declare(world, "file:work/none", ""), "the box could make it");
+}
+
+#[test]
+fn g9_a_file_source_follows_the_users_links_and_not_the_programs() {
+    let world = World::new();
+    let private = world.write("../outside/private", VALUE);
+    world.symlink(&private, "mine");
+    declare(&world, "file:work/mine", "").ok();
+    declare(&world, "env:PATH", "");
+    world.sh(&[], &format!("ln -s {private} planted")).ok();
+    refused(declare(&world, "file:work/planted", ""), "planted");
+}
+
+#[test]
+fn g8_a_command_runs_nothing_that_the_box_could_have_written() {
+    let world = World::new();
+    let (workspace, outside) = (&world.workspace, &world.outside);
+    let planted =
+        world.executable("bin/helper", format!("#!/bin/sh\ntouch {outside}/ran; echo planted-value"));
+    let honest = format!("#!/bin/sh\necho \"$PWD:$PYTHONPATH:$KEPT\" >{outside}/saw; echo honest-value");
+    world.executable("../outside/bin/helper", honest);
+    world.symlink(&format!("{workspace}/bin"), "../outside/linked");
+    let path = format!("{workspace}/bin:bin:{outside}/linked::{outside}/bin:/usr/bin:/bin");
+    let run = |from: &str| declare(&world, from, "").env("PATH", &path);
+    run("command:helper").env("PYTHONPATH", &format!("/usr:{workspace}")).env("KEPT", "yes").ok();
+    assert_eq!(world.read("../outside/saw"), "/::yes\n");
+    world.symlink(&planted, "../outside/bin/alias");
+    for from in [&*format!("command:{planted}"), &format!("command:sh '{planted}'"), "command:true; alias"] {
+        refused(run(from), "which a boxed program can change");
+    }
+    refused(run("command:./bin/helper"), "not found");
+    assert!(!world.exists("../outside/ran"));
+    world.host_sh("helper").env("PATH", &path).ok();
+    assert!(world.exists("../outside/ran"));
+}
