@@ -70,7 +70,7 @@ class Mirror(BaseHTTPRequestHandler):
 
     def on_head(self):
         token = self.token.decode()
-        self.reply(b"", 200, token, X_Seen=token, **{"X-" + token.split("/")[0]: "1"})
+        self.reply(b"", 200, token, X_Seen=token, **{"X-" + (token if token.isalnum() else "Odd"): "1"})
 
     def on_redirect(self):
         self.reply(b"", 302, Location="https://other.test/ok?" + self.path.split("?")[1])
@@ -130,6 +130,14 @@ class Mirror(BaseHTTPRequestHandler):
 
         coding = "gzip" if packed else "identity"
         self.stream(events(), Content_Type="text/event-stream", Content_Encoding=coding)
+
+    def on_prompt(self):
+        def pieces():
+            yield b"> " + self.token[:2]
+            RESUME.wait()
+            yield self.token[2:]
+
+        self.stream(pieces())
 
     def on_resume(self):
         RESUME.set()

@@ -79,6 +79,13 @@ fn an_event_arrives_before_the_next_is_sent_even_if_it_ends_like_the_start_of_th
 }
 
 #[test]
+fn bytes_that_a_server_wants_an_answer_to_are_not_held_for_good() {
+    let mirror = Mirror::start();
+    let script = "get -N https://api.test/prompt | { head -c 4; get https://api.test/resume; cat; }";
+    assert!(seen(&mirror, script).starts_with("> ZqOCKADE"));
+}
+
+#[test]
 fn g6_websocket_messages_are_scrubbed_across_frames() {
     let mirror = Mirror::start();
     mirror.world.write(

@@ -8,6 +8,7 @@ mod range;
 mod request;
 mod response;
 mod scrubber;
+mod stream;
 mod websocket;
 
 use std::io;

@@ -1,12 +1,9 @@
 //! Takes real values out of a response: its status line, headers, body and trailers.
 
-use std::io;
 use std::ops;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use hyper::body::{Body as _, Frame};
+use hyper::body::Body as _;
 use hyper::ext::ReasonPhrase;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::response::Parts;
@@ -14,13 +11,13 @@ use hyper::{Response, StatusCode};
 use tokio::task::spawn_blocking;
 
 use super::DISTINCT_BYTES;
-use super::coding::{Codec, Coding};
+use super::coding::Coding;
 use super::forms::Forms;
 use super::held::{self, MAX_HELD_BYTES};
 use super::range::Range;
 use super::request::Misplaced;
-use super::scrubber::Scrubber;
-use crate::body::{self, Body, BoxError};
+use super::stream::Scrubbed;
+use crate::body::{self, Body};
 
 /// A compressed body that unpacks to more is checked as it streams, not beforehand.
 const MAX_UNPACKED_BYTES: usize = 256 << 20;
@@ -133,7 +130,7 @@ fn scrub_head(forms: &Forms, head: &mut Parts) {
     scrub_headers(forms, &mut head.headers);
 }
 
-fn scrub_headers(forms: &Forms, headers: &mut HeaderMap) {
+pub(super) fn scrub_headers(forms: &Forms, headers: &mut HeaderMap) {
     // Names reach us in lower case, and go on as the server spelled them.
     let holds_value = |name: &str| {
         let mut texts = forms.iter().map(|form| form.text.needle());
@@ -173,90 +170,5 @@ fn stream(
         head.headers.remove(header::CONTENT_LENGTH);
         drop_checksums(&mut head.headers);
     }
-    let scrubbed = Scrubbed {
-        inner: Some(inner),
-        scrubber: Scrubber::new(forms),
-        codecs: coding.map(|coding| (coding.decoder(), coding.encoder())),
-        part,
-        input: Bytes::new(),
-        trailers: None,
-        finished: false,
-    };
-    Response::from_parts(head, body::boxed(scrubbed))
-}
-
-struct Scrubbed {
-    /// `None` once it has ended.
-    inner: Option<Body>,
-    scrubber: Scrubber,
-    /// The decoder and the encoder of a compressed body.
-    codecs: Option<(Box<dyn Codec>, Box<dyn Codec>)>,
-    /// Which of the bytes to come are passed on, if not all.
-    part: Option<ops::Range<u64>>,
-    input: Bytes,
-    trailers: Option<HeaderMap>,
-    finished: bool,
-}
-
-impl Scrubbed {
-    /// Works off some of `input`.
-    fn advance(&mut self) -> io::Result<Bytes> {
-        let Some((decoder, encoder)) = &mut self.codecs else {
-            let clean = self.scrubber.push(&std::mem::take(&mut self.input));
-            return Ok(self.cut(clean));
-        };
-        let clean = self.scrubber.push(&decoder.step(&mut self.input)?);
-        Ok(if clean.is_empty() { clean } else { encoder.all(&clean, false)?.into() })
-    }
-
-    fn finish(&mut self) -> io::Result<Bytes> {
-        self.finished = true;
-        let Some((decoder, encoder)) = &mut self.codecs else {
-            let rest = self.scrubber.finish();
-            return Ok(self.cut(rest));
-        };
-        let rest = [self.scrubber.push(&decoder.all(&[], true)?), self.scrubber.finish()].concat();
-        Ok(encoder.all(&rest, true)?.into())
-    }
-
-    fn cut(&mut self, bytes: Bytes) -> Bytes {
-        let Some(part) = &mut self.part else { return bytes };
-        let length = bytes.len() as u64;
-        let kept = bytes.slice(part.start.min(length) as usize..part.end.min(length) as usize);
-        *part = part.start.saturating_sub(length)..part.end.saturating_sub(length);
-        kept
-    }
-}
-
-impl hyper::body::Body for Scrubbed {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let this = &mut *self;
-        loop {
-            let output = if !this.input.is_empty() {
-                this.advance()?
-            } else if let Some(inner) = &mut this.inner {
-                match ready!(Pin::new(inner).poll_frame(context)).transpose()?.map(Frame::into_data) {
-                    Some(Ok(data)) => this.input = data,
-                    Some(Err(frame)) => (this.inner, this.trailers) = (None, frame.into_trailers().ok()),
-                    None => this.inner = None,
-                }
-                continue;
-            } else if !this.finished {
-                this.finish()?
-            } else {
-                let mut trailers = this.trailers.take();
-                trailers.iter_mut().for_each(|trailers| scrub_headers(this.scrubber.forms(), trailers));
-                return Poll::Ready(trailers.map(|trailers| Ok(Frame::trailers(trailers))));
-            };
-            if !output.is_empty() {
-                return Poll::Ready(Some(Ok(Frame::data(output))));
-            }
-        }
-    }
+    Response::from_parts(head, body::boxed(Scrubbed::new(inner, forms, coding, part)))
 }

@@ -5,8 +5,8 @@ use memchr::memmem;
 
 use super::forms::{Forms, overwrite};
 
-/// The end of a piece waits for the next only if it holds this much of the start of a form. What follows
-/// that opening is not compared: a program that can have its own text echoed could otherwise guess a
+/// The end of a piece waits for the next if it starts like a form. What follows this many bytes is
+/// not compared: a program that can have its own text echoed could otherwise guess a
 /// value letter by letter, from what waits and what does not.
 const OPENING_BYTES: usize = 3;
 
@@ -32,8 +32,7 @@ impl Scrubber {
         let gone = self.tail.len() - self.waiting.len();
         let mut bytes = [&self.tail, piece].concat();
         let wait_from = self.first_opening(&bytes).unwrap_or(bytes.len());
-        let keep_from = wait_from.min(bytes.len().saturating_sub(OPENING_BYTES - 1));
-        self.tail = bytes.get(keep_from..).unwrap_or_default().to_vec();
+        self.tail = bytes.get(wait_from..).unwrap_or_default().to_vec();
         let masked = self.forms.masked(&bytes);
         // A form that began in bytes now gone may have ended in those that waited.
         let earlier = self.waiting.iter().zip(bytes.iter().skip(gone)).rposition(|(new, old)| new != old);
@@ -45,10 +44,20 @@ impl Scrubber {
         Bytes::from(bytes).split_off(gone)
     }
 
+    /// Whether too little waits to be more than chance.
+    pub(super) fn waits_by_chance(&self) -> bool {
+        !self.waiting.is_empty() && self.tail.len() < OPENING_BYTES
+    }
+
+    /// Gives what waits. If it did begin a form, the rest of that is still masked.
+    pub(super) fn release(&mut self) -> Bytes {
+        std::mem::take(&mut self.waiting).into()
+    }
+
     /// Gives what waits, since nothing follows it.
     pub(super) fn finish(&mut self) -> Bytes {
         self.tail.clear();
-        std::mem::take(&mut self.waiting).into()
+        self.release()
     }
 
     /// Where the first form may begin that `bytes` do not hold to its end.
@@ -60,7 +69,10 @@ impl Scrubber {
         let opening = |form: &[u8]| {
             let from = (bytes.len() + 1).saturating_sub(form.len());
             let from = last_break(from, form).unwrap_or(from);
-            Some(from + memmem::find(bytes.get(from..)?, form.get(..OPENING_BYTES)?)?)
+            let whole = memmem::find(bytes.get(from..)?, form.get(..OPENING_BYTES).unwrap_or(form));
+            let mut last_few = from.max(bytes.len().saturating_sub(OPENING_BYTES - 1))..bytes.len();
+            let begun = || last_few.find(|at| bytes.get(*at..).is_some_and(|end| form.starts_with(end)));
+            whole.map(|at| from + at).or_else(begun)
         };
         self.forms.iter().filter_map(|form| opening(form.text.needle())).min()
     }
@@ -89,14 +101,20 @@ mod tests {
                 input.extend(text);
             }
             let (mut scrubber, mut output) = (Scrubber::new(forms.clone()), Vec::new());
-            input.chunks(random.usize(1..40)).for_each(|piece| output.extend(scrubber.push(piece)));
+            let hasty = random.bool();
+            for piece in input.chunks(random.usize(1..40)) {
+                output.extend(scrubber.push(piece));
+                if hasty && scrubber.waits_by_chance() {
+                    output.extend(scrubber.release());
+                }
+            }
             output.extend(scrubber.finish());
             let whole = forms.masked(&input).unwrap();
             assert_eq!(output.len(), input.len());
             for (at, byte) in output.iter().enumerate() {
                 match spans.iter().find(|span| span.contains(&at)) {
                     None => assert_eq!(*byte, input[at]),
-                    Some(span) if at < span.start + OPENING_BYTES - 1 => {}
+                    Some(span) if hasty && at < span.start + OPENING_BYTES - 1 => {}
                     Some(_) => assert!(*byte == whole[at] || *byte != input[at] || *byte == b'X'),
                 }
             }
@@ -109,7 +127,8 @@ mod tests {
         let out = |text: &str| Scrubber::new(Forms::of(VALUE, PLACEHOLDER)).push(text.as_bytes());
         assert_eq!(out("say s3cre"), "say ");
         assert_eq!(out("say s3cXX"), "say ");
+        assert_eq!(out("say s3"), "say ");
         assert_eq!(out("data: s3cre\n\n"), "data: s3cre\n\n");
-        assert_eq!(out("words"), "words");
+        assert_eq!(out("word"), "word");
     }
 }
