@@ -36,7 +36,12 @@ pub(super) struct Scrubbed {
 }
 
 impl Scrubbed {
-    pub(super) fn new(inner: Body, forms: Forms, coding: Option<Coding>, part: Option<Range<u64>>) -> Scrubbed {
+    pub(super) fn new(
+        inner: Body,
+        forms: Forms,
+        coding: Option<Coding>,
+        part: Option<Range<u64>>,
+    ) -> Scrubbed {
         Scrubbed {
             inner: Some(inner),
             scrubber: Scrubber::new(forms),
@@ -68,7 +73,9 @@ impl Scrubbed {
     /// Puts clean bytes in the form that the box expects.
     fn pack(&mut self, clean: Bytes) -> io::Result<Bytes> {
         match &mut self.codecs {
-            Some((_, encoder)) if self.finished || !clean.is_empty() => Ok(encoder.all(&clean, self.finished)?.into()),
+            Some((_, encoder)) if self.finished || !clean.is_empty() => {
+                Ok(encoder.all(&clean, self.finished)?.into())
+            }
             _ => Ok(self.cut(clean)),
         }
     }
@@ -100,13 +107,20 @@ impl hyper::body::Body for Scrubbed {
                         this.pause = None;
                         match frame.transpose()?.map(Frame::into_data) {
                             Some(Ok(data)) => this.input = data,
-                            Some(Err(frame)) => (this.inner, this.trailers) = (None, frame.into_trailers().ok()),
+                            Some(Err(frame)) => {
+                                (this.inner, this.trailers) = (None, frame.into_trailers().ok())
+                            }
                             None => this.inner = None,
                         }
                         continue;
                     }
                     Poll::Pending if this.scrubber.waits_by_chance() => {
-                        ready!(this.pause.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(context));
+                        ready!(
+                            this.pause
+                                .get_or_insert_with(|| Box::pin(sleep(PATIENCE)))
+                                .as_mut()
+                                .poll(context)
+                        );
                         let few = this.scrubber.release();
                         this.pack(few)?
                     }
