@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use stockade_host::Survey;
-use stockade_policy::{Caller, KeySource, Place, View};
+use stockade_policy::{Caller, Entry, KeySource, Origin, Place, Rules, View};
 use stockade_services::{Company, DISTINCT_BYTES, Key, Secrets};
 
 use super::environment::Environment;
@@ -62,17 +62,39 @@ pub fn read(survey: &mut Survey, caller: &Caller) -> Result<Read> {
         read.values.push((what, value.clone()));
         read.env.insert(secret.name.clone().into(), read.secrets.add(secret.clone(), value)?.into());
     }
+    read.hide_holders(survey);
     Ok(read)
 }
 
 impl Read {
+    /// Hides each manifest, and each file that a command names, that has a value written in it.
+    fn hide_holders(&self, survey: &mut Survey) {
+        let Rules { policy, view, .. } = &mut survey.rules;
+        for source in &policy.sources {
+            let Some(what) = self.held_by(&source.bytes) else { continue };
+            if let Some(file) = source.path.canonicalize().ok().filter(|file| shows(view, file)) {
+                survey.warnings.push(format!("{} holds {what}, and is hidden from the box", file.display()));
+                let origin = Origin::BuiltIn("it holds a key or secret".into());
+                view.entries.remove(&file);
+                if shows(view, &file) {
+                    view.entries.insert(file, Entry { place: Place::Hidden, origin });
+                }
+            }
+        }
+    }
+
+    /// What `text` gives away, if anything.
+    fn held_by(&self, text: &[u8]) -> Option<&str> {
+        let holds = |value: &str| text.windows(value.len()).any(|part| part == value.as_bytes());
+        let found = self.values.iter().find(|(_, value)| value.len() >= DISTINCT_BYTES && holds(value));
+        found.map(|(what, _)| what.as_str())
+    }
+
     /// Refuses an environment for the box that holds a real value.
     pub fn check(&self, env: &Environment) -> Result<()> {
         let chosen = env.iter().filter(|(name, _)| !ORDINARY.iter().any(|ordinary| name == ordinary));
         for (name, text) in chosen {
-            let holds =
-                |value: &str| text.as_bytes().windows(value.len()).any(|part| part == value.as_bytes());
-            if let Some((what, _)) = self.values.iter().find(|(_, v)| v.len() >= DISTINCT_BYTES && holds(v)) {
+            if let Some(what) = self.held_by(text.as_bytes()) {
                 let name = name.display();
                 return Err(Error::new(format!("the box's variable {name} would hold {what}")).hint(
                     format!("take {name} out of pass_env, env and --env, or take the value out of it"),
@@ -159,8 +181,7 @@ impl Reader<'_> {
         if !file.metadata().map_err(unreadable)?.is_file() {
             return Err(Fault::new("it is not a plain file", "for a pipe, write command:cat PATH"));
         }
-        let place = self.view.covering(&real).map(|(_, entry)| &entry.place);
-        if matches!(place, Some(Place::System | Place::Read | Place::Write | Place::Guarded)) {
+        if shows(self.view, &real) {
             return Err(Fault::new(
                 "the box could read that file",
                 "add it to fs_hide, or keep it outside the grants",
@@ -186,6 +207,12 @@ impl Reader<'_> {
             None => Err(Fault::new("a signal ended it", by_hand)),
         }
     }
+}
+
+/// Whether the box finds the host's file at this canonical path.
+fn shows(view: &View, file: &Path) -> bool {
+    let place = view.covering(file).map(|(_, entry)| &entry.place);
+    matches!(place, Some(Place::System | Place::Read | Place::Write | Place::Guarded))
 }
 
 struct Fault {

@@ -131,7 +131,7 @@ fn w20_a_secret_in_basic_auth_is_swapped_and_its_echo_is_what_the_box_sent() {
 #[test]
 fn g6_the_value_is_nowhere_in_the_box() {
     let mirror = Mirror::start();
-    mirror.secret_from("env:TOKEN", "[agent]\npass_env = ['TOKEN']\nenv = { COPY = 'x${TOKEN}' }");
+    mirror.secret_from("env:TOKEN", "[agent]\nenv = { COPY = 'x${TOKEN}' }");
     let script =
         r#"test "$COPY" = "x$TOKEN"; get https://api.test/ok; cat /proc/*/environ /proc/*/cmdline || true"#;
     mirror.assert_unseen(mirror.sh(script).env("TOKEN", VALUE).ok().stdout_has("COPY="));

@@ -36,6 +36,8 @@ pub(crate) struct Proxy {
     /// The user's name and password, in base64.
     credentials: Option<String>,
     password: String,
+    /// `USER:PASSWORD@`, as the URL spells it; empty without a password.
+    login: String,
 }
 
 /// How to speak plain HTTP to one host over a connection to the proxy.
@@ -66,7 +68,11 @@ impl Company {
 
     /// What the box must not learn.
     pub fn passwords(&self) -> impl Iterator<Item = &str> {
-        self.tunnels.iter().chain(&self.plain).flatten().map(|proxy| proxy.password.as_str())
+        self.tunnels
+            .iter()
+            .chain(&self.plain)
+            .flatten()
+            .flat_map(|proxy| [proxy.password.as_str(), &proxy.login])
     }
 
     /// The proxy for a connection, if it takes one. `plain` is for one that carries plain HTTP.
@@ -122,6 +128,7 @@ impl Proxy {
             setting,
             credentials: pair.map(|pair| STANDARD.encode(pair)),
             password: percent_decode_str(password).decode_utf8_lossy().into_owned(),
+            login: if password.is_empty() { String::new() } else { format!("{name}:{password}@") },
         }))
     }
 

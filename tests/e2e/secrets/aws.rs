@@ -1,67 +1,93 @@
 //! Real S3 clients with placeholder keys, against a real server that checks signatures.
 
+use std::net::TcpStream;
+
+use serde_json::json;
+
 use super::*;
 
 const KEY_ID: &str = "AKIAMADEUPFORTESTS77";
 const KEY: &str = "Zq7realW9xK2m/4Tb+8Hn5vR3cYd6madeUpKey00";
 const SESSION: &str = "made/up+session=token/0123456789==";
 
-/// rclone's S3 server, for the folder `outside/s3`, as `s3.test`.
-fn serve(world: &World, names: &[&str]) -> Running {
+/// rclone's S3 server, for the folder `outside/s3`.
+fn serve_rclone(world: &World) -> Running {
     certify(world);
     world.mkdir("../outside/s3/bucket");
-    let (rclone, library) = (cached("s3/bin/rclone"), cached("boto"));
     let script = format!(
-        "exec {rclone} serve s3 s3 --addr 127.0.0.1:0 --cert cert.pem --key key.pem --auth-key {KEY_ID},{KEY} 2>&1"
+        "exec {} serve s3 s3 --addr 127.0.0.1:0 --cert cert.pem --key key.pem --auth-key {KEY_ID},{KEY} 2>&1",
+        cached("s3/bin/rclone")
     );
     let mut server = world.host_sh(&script).cwd(&world.outside).spawn();
     server.expect("https://127.0.0.1:");
-    let port = server.expect("/");
+    declare(world, &format!("127.0.0.1:{}", server.expect("/")));
+    server
+}
+
+/// SeaweedFS has fixed ports and puts sockets in `/tmp`, so it gets an address and a `/tmp` of its own.
+fn serve_seaweed(world: &World) -> Running {
+    certify(world);
+    let credentials = [json!({ "accessKey": KEY_ID, "secretKey": KEY })];
+    let identity = json!({ "name": "test", "credentials": credentials, "actions": ["Admin"] });
+    world.write("../outside/s3.json", json!({ "identities": [identity] }).to_string());
+    let script = "exec /proc/self/fd/3 server -dir=. -ip=127.5.0.8 -master.peers=none -master.telemetry=false \
+                  -master.volumeSizeLimitMB=64 -volume.max=30 -volume.minFreeSpace=0 \
+                  -s3 -s3.config=s3.json -s3.cert.file=cert.pem -s3.key.file=key.pem >log 2>&1";
+    let setup = format!("exec 3<{}; mount -n -t tmpfs none /tmp", cached("s3/bin/weed"));
+    let server = own_mounts(world.host_sh(script).cwd(&world.outside), &setup)
+        .env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1")
+        .spawn();
+    wait_until("SeaweedFS", || TcpStream::connect("127.5.0.8:8333").is_ok());
+    declare(world, "127.5.0.8:8333");
+    server
+}
+
+/// Makes `address` the host `s3.test`, with both keys as its secrets.
+fn declare(world: &World, address: &str) {
+    let (library, names) = (cached("boto"), ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]);
     let secret = |name| format!("[secrets.{name}]\nfrom = 'env:{name}'\nhosts = ['s3.test']\n");
     world.manifest(format!(
         "[capabilities]\nfs_write = ['work']\nfs_read = ['{}', '{library}']\nnetwork = ['s3.test']
-         [network]\nca_files = ['outside/ca.pem']\nresolve = {{ 's3.test' = '127.0.0.1:{port}' }}
+         [network]\nca_files = ['outside/ca.pem']\nresolve = {{ 's3.test' = '{address}' }}
          [agent]\nenv = {{ PYTHONPATH = '{library}', PYTHONDONTWRITEBYTECODE = '1' }}\n{}",
         cached("s3"),
         names.iter().map(secret).collect::<String>()
     ));
-    server
 }
 
 fn with_keys(command: Cmd) -> Cmd {
-    command
-        .env("AWS_ACCESS_KEY_ID", KEY_ID)
-        .env("AWS_SECRET_ACCESS_KEY", KEY)
-        .env("AWS_SESSION_TOKEN", SESSION)
+    command.env("AWS_ACCESS_KEY_ID", KEY_ID).env("AWS_SECRET_ACCESS_KEY", KEY)
 }
 
 #[test]
 fn rclone_writes_lists_and_reads_with_placeholder_keys() {
     let world = World::new();
-    let _server = serve(&world, &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]);
+    let _server = serve_rclone(&world);
     let script = format!(
         r#"s3() {{ {} -q --s3-provider Other --s3-env-auth --s3-endpoint https://s3.test --retries 1 --low-level-retries 1 "$@"; }}
            seq 20000 >file && s3 copyto file ':s3:bucket/a b+c=é' && s3 lsf :s3:bucket &&
-           s3 cat ':s3:bucket/a b+c=é' | cmp - file"#,
+           s3 cat ':s3:bucket/a b+c=é' | cmp - file && s3 cat --offset 3888 --count 5 ':s3:bucket/a b+c=é'"#,
         cached("s3/bin/rclone")
     );
-    with_keys(world.sh(&[], &script)).ok().stdout_is("a b+c=é\n");
+    with_keys(world.sh(&[], &script)).ok().stdout_is("a b+c=é\n1000\n");
     assert_eq!(world.read("../outside/s3/bucket/a b+c=é"), world.read("file"));
     // The server does check.
     let wrong = with_keys(world.sh(&[], &script)).env("AWS_SECRET_ACCESS_KEY", "another-made-up-key");
-    wrong.output().code(1).stderr_has("SignatureDoesNotMatch");
+    wrong.output().code(1).stderr_has("StatusCode: 403");
+    assert_eq!(world.denials(), [""; 0]);
 }
 
 #[test]
-fn boto3_works_with_a_session_token_each_kind_of_payload_ranges_and_presigned_urls() {
+fn boto3_works_with_each_kind_of_payload_ranges_and_presigned_urls() {
     let world = World::new();
-    let _server = serve(&world, &["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"]);
+    let _server = serve_seaweed(&world);
     let script = r#"
 import boto3, botocore.config, urllib.request
 def client(**config):
-    config = botocore.config.Config(signature_version="s3v4", retries={"max_attempts": 0}, **config)
-    return boto3.client("s3", endpoint_url="https://s3.test", region_name="eu-west-1", config=config)
+    config = botocore.config.Config(signature_version="s3v4", retries={"max_attempts": 3}, **config)
+    return boto3.client("s3", endpoint_url="https://s3.test", region_name="us-east-1", config=config)
 data = bytes(range(256)) * 400
+client().create_bucket(Bucket="bucket")
 for signed in True, False:
     s3 = client(request_checksum_calculation="when_required", s3={"payload_signing_enabled": signed})
     s3.put_object(Bucket="bucket", Key=f"{signed} (1)%~", Body=data, Metadata={"note": "a  b"})
@@ -70,31 +96,37 @@ where = {"Bucket": "bucket", "Key": "True (1)%~"}
 assert s3.get_object(Range="bytes=5000-5009", **where)["Body"].read() == data[5000:5010]
 assert urllib.request.urlopen(s3.generate_presigned_url("get_object", where)).read() == data
 print([item["Key"] for item in s3.list_objects_v2(Bucket="bucket", Prefix="T")["Contents"]])
-client().put_object(Bucket="bucket", Key="trailer", Body=b"with a checksum behind it")
+client().put_object(Bucket="bucket", Key="trailer", Body=data)
+assert client().get_object(Bucket="bucket", Key="trailer")["Body"].read() == data
 "#;
     with_keys(world.run(&[], &[PYTHON, "-c", script])).ok().stdout_is("['True (1)%~']\n");
-    assert!(world.read("../outside/s3/bucket/trailer").contains("with a checksum behind it"));
+    let wrong = with_keys(world.run(&[], &[PYTHON, "-c", script]))
+        .env("AWS_SECRET_ACCESS_KEY", "another-made-up-key");
+    wrong.output().code(1).stderr_has("SignatureDoesNotMatch");
 }
 
 /// curl signs for any service, and the mirror shows what a server would get.
 #[test]
 fn the_new_signature_is_the_one_that_the_real_key_makes_and_never_comes_back() {
     let mirror = Mirror::start();
+    mirror.secret_from("env:REAL", "[secrets.SESSION]\nfrom = 'env:SESSION'\nhosts = ['api.test']");
+    let in_box = |script: &str| mirror.sh(script).env("REAL", KEY).env("SESSION", SESSION).ok();
     let curl = |key: &str| {
         format!(
             "curl -sS --aws-sigv4 aws:amz:eu-west-1:sqs -u \"AKID:{key}\" -H 'X-Amz-Date: 20270105T100000Z' \
-             -H 'Host: api.test' -d Action=Send 'https://api.test/echo?a=1&b=2'"
+             -H \"X-Amz-Security-Token: $SESSION\" -H 'Host: api.test' -d Action=Send 'https://api.test/echo?a=1&b=2'"
         )
     };
     let connect = format!(" --cacert ../outside/ca.pem --connect-to ::127.0.0.1:{}", mirror.port);
-    mirror.world.host_sh(&(curl(KEY) + &connect)).ok();
+    mirror.world.host_sh(&(curl(KEY) + &connect)).env("SESSION", SESSION).ok();
     let real = mirror.last()["headers"]["authorization"].as_str().unwrap().to_owned();
     let signature = real.rsplit('=').next().unwrap();
-    mirror.sh(&curl("$TOKEN")).env("REAL", KEY).ok().stdout_has("Signature=").stdout_lacks(signature);
+    in_box(&curl("$TOKEN")).stdout_has("Signature=").stdout_lacks(signature);
     assert_eq!(mirror.last()["headers"]["authorization"], real);
+    assert_eq!(mirror.last()["headers"]["x-amz-security-token"], SESSION);
     assert_eq!(mirror.last()["body"], "Action=Send");
     // Somebody else's signature is left alone.
-    mirror.sh(&curl("another")).env("REAL", KEY).ok();
+    in_box(&curl("another"));
     assert_ne!(mirror.last()["headers"]["authorization"], real);
 }
 

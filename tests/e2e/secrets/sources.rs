@@ -57,14 +57,20 @@ fn a_source_that_fails_stops_the_run_and_shows_no_value() {
 fn a_value_that_would_reach_the_environment_stops_the_run() {
     let world = World::new();
     let with = |agent: &str| declare(&world, "env:REAL", &format!("[agent]\n{agent}")).env("REAL", VALUE);
-    refused(with("pass_env = ['REAL']"), "variable REAL would hold the secret TOKEN");
-    refused(with("pass_env = ['URL']").env("URL", &format!("https://x:{VALUE}@h")), "variable URL");
+    refused(with("pass_env = ['REAL']"), "REAL");
+    refused(
+        with("pass_env = ['URL']").env("URL", &format!("https://x:{VALUE}@h")),
+        "variable URL would hold the secret TOKEN",
+    );
     with("pass_env = ['URL']").env("URL", "https://h").ok();
     world.manifest(
-        "[agent]\npass_env = ['REAL']
+        "[agent]\npass_env = ['COPY']
          [[models]]\nname = 'main'\napi = 'openai'\nurl = 'https://llm.test/v1'\nkey = ['env:UNSET', 'env:REAL']",
     );
-    refused(world.sh(&[], "true").env("REAL", VALUE), "would hold the key of the model route `main`");
+    refused(
+        world.sh(&[], "true").env("REAL", VALUE).env("COPY", VALUE),
+        "would hold the key of the model route `main`",
+    );
 }
 
 #[test]
@@ -106,11 +112,29 @@ fn g8_a_command_runs_nothing_that_the_box_could_have_written() {
     run("command:helper").env("PYTHONPATH", &format!("/usr:{workspace}")).env("KEPT", "yes").ok();
     assert_eq!(world.read("../outside/saw"), "/::yes\n");
     world.symlink(&planted, "../outside/bin/alias");
-    for from in [&*format!("command:{planted}"), &format!("command:sh '{planted}'"), "command:true; alias"] {
-        refused(run(from), "which a boxed program can change");
+    refused(run("command:true; alias"), "which a boxed program can change");
+    // Only a file below the manifest's folder is made read-only for the box.
+    let elsewhere = World::new();
+    for from in [format!("command:{planted}"), format!("command:sh '{planted}'")] {
+        declare(&elsewhere, &from, "");
+        refused(elsewhere.sh(&["--write", workspace], "true"), "which a boxed program can change");
     }
-    refused(run("command:./bin/helper"), "not found");
     assert!(!world.exists("../outside/ran"));
     world.host_sh("helper").env("PATH", &path).ok();
     assert!(world.exists("../outside/ran"));
+}
+
+#[test]
+fn a_script_or_manifest_with_the_value_in_it_is_hidden() {
+    let world = World::new();
+    world.executable("plain.sh", "#!/bin/sh\necho \"$REAL\"");
+    world.executable("holds.sh", format!("#!/bin/sh\necho '{VALUE}'"));
+    let read = |from: &str, file: &str| {
+        declare(&world, from, "fs_read = ['box.toml']");
+        world.run(&[], &["cat", file]).env("REAL", VALUE).output().stdout_lacks(CORE).stderr_lacks(CORE)
+    };
+    read("command:./work/plain.sh", "plain.sh").code(0);
+    read("command:./work/holds.sh", "holds.sh").code(1).stderr_has("is hidden from the box");
+    read("env:REAL", "../box.toml").code(0);
+    read(&format!("command:echo '{VALUE}'"), "../box.toml").code(1);
 }

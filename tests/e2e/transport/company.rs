@@ -140,7 +140,7 @@ fn a_proxy_that_fails_is_named_by_its_setting_and_troubles_only_runs_that_need_i
         assert_unseen(&world, output.code(56));
     }
     world.manifest("[agent]\npass_env = ['ALL_PROXY']");
-    let url = proxy.url("me:made-up-password");
+    let url = proxy.url(LOGIN);
     let output = world.sh(&[], "env").env("HTTPS_PROXY", &url).env("ALL_PROXY", &url).output();
     assert_unseen(&world, output.code(125).stderr_has("ALL_PROXY would hold the proxy's password"));
 }
@@ -158,4 +158,19 @@ fn g3_a_wildcard_does_not_reach_a_private_address_through_the_proxy() {
     assert_eq!(proxy.take(), [""; 0]);
     run("*.corp.test", "outer.corp.test").stdout_is("by proxy");
     run("inner.corp.test", "inner.corp.test").stdout_is("by proxy");
+}
+
+#[test]
+fn the_model_gateway_goes_through_the_proxy_too() {
+    let mirror = Mirror::start();
+    let (world, proxy) = (&mirror.world, Proxy::start(mirror.port));
+    world.manifest(
+        "[network]\nca_files = ['outside/ca.pem']
+         [[models]]\nname = 'main'\napi = 'openai'\nurl = 'https://api.test/ok'\nkey = 'command:echo $REAL'",
+    );
+    let call = r#"curl -sS -H "Authorization: Bearer $OPENAI_API_KEY" --json '{"model":"m","messages":[]}' \
+                  $OPENAI_BASE_URL/chat/completions"#;
+    world.sh(&[], call).env("HTTPS_PROXY", &proxy.url(LOGIN)).env("REAL", "a-key-for-tests").ok();
+    assert_eq!(proxy.take(), ["CONNECT api.test:443"]);
+    assert_eq!(mirror.requests()[0]["headers"]["authorization"], "Bearer a-key-for-tests");
 }

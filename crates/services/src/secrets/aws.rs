@@ -237,3 +237,38 @@ impl Claim {
         Some(sign(request, &params).ok()?.into_parts())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hyper::Request;
+
+    use super::*;
+
+    #[test]
+    fn no_claim_makes_the_signer_panic() {
+        let mut random = fastrand::Rng::with_seed(4);
+        let long = "é!".repeat(2500);
+        let odd = ["", "s3", "/", "%", "%FF", "%0A", "é", "+", "=", ";", "&", "..", "*", "0", &long];
+        let dates = ["20270105T100000Z", "99991230T000000Z", "19700101T000000Z", "00010101T000000Z", "2027"];
+        let mut signed = 0;
+        for _ in 0..400 {
+            let (date, presigned) = (dates[random.usize(..dates.len())], random.bool());
+            let mut any = || odd[random.usize(..odd.len())];
+            let credential = format!("Credential={}/x/{}/{}/aws4_request", any(), any(), any());
+            let (headers, path) =
+                (format!("SignedHeaders=a;{}", any()), format!("/{}{}?{}", any(), any(), any()));
+            let request = Request::builder().header("a", any()).header("x-amz-date", date);
+            let request = if presigned {
+                let fixed =
+                    format!("X-Amz-Algorithm={ALGORITHM}&X-Amz-Date={date}&X-Amz-Expires={}", u64::MAX);
+                request.uri(format!("{path}&{fixed}&X-Amz-{credential}&X-Amz-{headers}&X-Amz-Signature=0"))
+            } else {
+                let request = request.uri(if any() == "*" { "*" } else { &path });
+                request.header("authorization", format!("{ALGORITHM} {credential}, {headers}, Signature=0"))
+            };
+            let Ok((head, ())) = request.body(()).map(Request::into_parts) else { continue };
+            signed += Claim::of(&head).and_then(|claim| claim.sign(&head, "key", any())).iter().count();
+        }
+        assert!(signed > 50, "{signed}");
+    }
+}

@@ -72,7 +72,9 @@ impl Scrub {
 
     async fn body(self, mut head: Parts, mut body: Body) -> Result<Response<Body>, &'static str> {
         let coding = Coding::of(&head.headers)?;
-        if head.status == StatusCode::PARTIAL_CONTENT {
+        // Some servers send a range with 200.
+        let has_range = head.status.is_success() && head.headers.contains_key(header::CONTENT_RANGE);
+        if head.status == StatusCode::PARTIAL_CONTENT || has_range {
             if coding.is_some() {
                 return Err("it is a part of a compressed body");
             }
