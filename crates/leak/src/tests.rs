@@ -229,6 +229,8 @@ fn ordinary_requests_and_boilerplate_count_next_to_nothing() {
 fn what_cannot_be_inspected_is_an_error_that_stays() {
     let meter = watch(&[]);
     let nest = |times| (0..times).fold(source(8, 50), |bytes, _| base64(&bytes));
+    assert_eq!(pending(&meter, &gzip(&vec![0; 100_000])), Ok(0));
+    assert_eq!(pending(&meter, &gzip(&vec![0; 1 << 20]).repeat(10)), Err(Opaque::Bomb));
     assert_eq!(pending(&meter, &nest(5)), Ok(0));
     assert_eq!(pending(&meter, &nest(7)), Err(Opaque::TooDeep));
     assert_eq!(pending(&meter, &b"\x78\x9c\x07".repeat(10_000)), Err(Opaque::Bomb));
