@@ -58,7 +58,15 @@ pub fn advise(job: &Job, draft: &mut Draft, include: bool, notes: &mut Vec<Strin
             if entry.is_none()
                 || all.iter().all(|other| (other.key, &other.entry, other.reason) != (key, &entry, reason))
             {
-                all.push(Advice { subject: subject.to_string(), key, entry, credential, added, reason });
+                all.push(Advice {
+                    subject: subject.to_string(),
+                    key,
+                    entry,
+                    fix: None,
+                    credential,
+                    added,
+                    reason,
+                });
             }
         }
     }

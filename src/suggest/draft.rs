@@ -5,11 +5,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use stockade_policy::{Caller, Capabilities, Policy, toml_string};
+use stockade_policy::{Caller, Capabilities, KeySource, Policy, toml_string};
 use toml_edit::{Array, DocumentMut, Item, Value};
 
 use super::lists::{rewrite, string, text_of};
 use super::places::is_shared;
+use super::tables::each_table;
 use crate::error::{Error, Result};
 
 const TABLE: &str = "capabilities";
@@ -29,7 +30,7 @@ pub struct Change {
 
 #[derive(Clone)]
 pub struct Draft<'a> {
-    document: DocumentMut,
+    pub(super) document: DocumentMut,
     lists: BTreeMap<&'static str, Vec<String>>,
     /// Where the manifest will lie. Its folder is canonical.
     path: PathBuf,
@@ -44,6 +45,15 @@ impl<'a> Draft<'a> {
         let mut draft = Draft { document, lists: BTreeMap::new(), path, caller, changes: Vec::new() };
         if from != draft.folder() {
             draft.rebase(from)?;
+            let commands = |policy: Policy| -> Vec<KeySource> {
+                let sources = policy.key_sources().map(|(source, _)| source.clone());
+                sources.filter(|source| matches!(source, KeySource::Command(_))).collect()
+            };
+            let original = Policy::parse(text, &from.join("original.toml"), caller)?;
+            if commands(original) != commands(draft.policy()?) {
+                return Err(Error::new("a `command:` source names a script beside the manifest")
+                    .hint("put the output beside the original"));
+            }
         }
         for key in LISTS {
             if let Some(list) = array(&mut draft.document, TABLE, key) {
@@ -171,14 +181,17 @@ impl<'a> Draft<'a> {
             Some(if rest.is_empty() { start } else { format!("{}/{rest}", start.trim_end_matches('/')) })
         };
         let paths = ["fs_read", "fs_write", "fs_hide", "sockets", "exec"].map(|key| (TABLE, key));
-        let others = [("", "extends"), ("agent", "command"), ("agent", "model_command"), ("policy", "quiet")];
+        let others = [
+            ("", "extends"),
+            ("agent", "command"),
+            ("agent", "model_command"),
+            ("agent", "goal_command"),
+            ("policy", "quiet"),
+            ("network", "ca_files"),
+        ];
         let mut document = self.document.clone();
-        for (table, key) in paths.into_iter().chain(others) {
-            let count = if table == "agent" { 1 } else { usize::MAX };
-            for value in array(&mut document, table, key).into_iter().flat_map(Array::iter_mut).take(count) {
-                let Some((kind, entry)) = value.as_str().and_then(|text| relative_path(key, text)) else {
-                    continue;
-                };
+        let rebase = |key: &str, value: &mut Value| -> Result<()> {
+            if let Some((kind, entry)) = value.as_str().and_then(|text| relative_path(key, text)) {
                 let entry = moved(self, entry, if key == "quiet" { 0 } else { MAX_UP }).ok_or_else(|| {
                     Error::new(format!("a manifest cannot name {} from another folder", from.display()))
                         .hint("put the output beside the original")
@@ -186,6 +199,22 @@ impl<'a> Draft<'a> {
                 let decor = value.decor().clone();
                 *value = string(&format!("{kind}{entry}"));
                 *value.decor_mut() = decor;
+            }
+            Ok(())
+        };
+        for (table, key) in paths.into_iter().chain(others) {
+            let count = if table == "agent" { 1 } else { usize::MAX };
+            let values = array(&mut document, table, key).into_iter().flat_map(Array::iter_mut);
+            values.take(count).try_for_each(|value| rebase(key, value))?;
+        }
+        for (name, key) in [("secrets", "from"), ("models", "key")] {
+            for table in each_table(document.get_mut(name)) {
+                match table.get_mut(key).and_then(Item::as_value_mut) {
+                    Some(Value::Array(list)) => {
+                        list.iter_mut().try_for_each(|value| rebase("source", value))?
+                    }
+                    value => value.into_iter().try_for_each(|value| rebase("source", value))?,
+                }
             }
         }
         self.document = document;
@@ -195,11 +224,13 @@ impl<'a> Draft<'a> {
 
 /// Splits an entry that holds a relative path into what comes before it, and that path.
 fn relative_path<'t>(key: &str, text: &'t str) -> Option<(&'t str, &'t str)> {
-    let (kind, path) = text.split_at_checked(if key == "quiet" { text.find(':')? + 1 } else { 0 })?;
+    let (kind, path) =
+        text.split_at_checked(if matches!(key, "quiet" | "source") { text.find(':')? + 1 } else { 0 })?;
     let is_program = path.contains('/') || path == "." || path == "..";
     let is_path = match (key, kind.to_ascii_lowercase().trim_matches([' ', ':'])) {
         ("extends", _) => path.contains(['/', '.']),
-        ("exec" | "command" | "model_command", _) | ("quiet", "exec") => is_program,
+        ("exec" | "command" | "model_command" | "goal_command", _) | ("quiet", "exec") => is_program,
+        ("source", kind) => kind == "file",
         ("quiet", kind) => matches!(kind, "read" | "write" | "socket"),
         _ => true,
     };

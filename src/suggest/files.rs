@@ -88,6 +88,7 @@ pub fn narrow(job: &Job, draft: &mut Draft) -> Result<Vec<Advice>> {
             subject: format!("{kind}:{}", path.display()),
             key: Some(key(used.written)),
             entry: original.spell(path),
+            fix: None,
             credential,
             added: false,
             reason: match credential {

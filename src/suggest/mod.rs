@@ -7,6 +7,8 @@ mod lists;
 mod places;
 mod programs;
 mod reach;
+mod requests;
+mod tables;
 mod trace;
 
 use std::path::{Path, PathBuf};
@@ -48,6 +50,8 @@ pub struct Advice {
     pub subject: String,
     pub key: Option<&'static str>,
     pub entry: Option<String>,
+    /// For a request, a model or a tool, whose entries are not under `[capabilities]`.
+    pub fix: Option<String>,
     pub credential: bool,
     pub added: bool,
     pub reason: &'static str,
@@ -57,6 +61,9 @@ impl Advice {
     /// One printable line.
     pub fn line(&self) -> String {
         let subject: String = self.subject.chars().take(MAX_SHOWN).collect();
+        if let Some(fix) = &self.fix {
+            return format!("{} ({}): {}", printable(&subject), self.reason, printable(fix));
+        }
         let entry = self.key.zip(self.entry.as_deref());
         let entry = entry.map(|(key, entry)| format!("{key} = [{}]  # ", toml_string(entry)));
         format!("{}{} ({})", entry.unwrap_or_default(), printable(&subject), self.reason)
@@ -135,6 +142,7 @@ pub fn suggest(request: &Request, caller: &Caller) -> Result<Suggestion> {
         );
     }
     reach::narrow(&job, &mut draft)?;
+    requests::narrow(&job, &mut draft)?;
     let mut suggestions = files::narrow(&job, &mut draft)?;
     if draft.policy()?.agent.nested == Nested::Mounts {
         notes.push("there is no exec list, as nested = \"mounts\" cannot enforce one".to_owned());
@@ -144,6 +152,7 @@ pub fn suggest(request: &Request, caller: &Caller) -> Result<Suggestion> {
         notes.push(format!("no exec entry takes in {}, or {} more that ran", first.display(), rest.len()));
     }
     suggestions.extend(denied::advise(&job, &mut draft, request.include_denied, &mut notes)?);
+    suggestions.extend(requests::advise(&job, &mut draft, request.include_denied)?);
     if usage.more_denials {
         notes.push(format!("only the first {MAX_DENIALS} denials are listed; the trace has the rest"));
     }
@@ -229,7 +238,11 @@ fn kept_notes(job: &Job, draft: &Draft) -> Result<Vec<String>> {
             flagged.map(|entry| format!("{key} keeps {}, a place for CREDENTIALS", toml_string(&entry))),
         );
     }
-    let granted = draft.without(&LISTS).policy()?.capabilities;
+    let Policy { capabilities: mut granted, http, git, .. } = draft.without(&LISTS).policy()?;
+    granted.network.retain(|grant| {
+        http.iter().all(|rule| rule.host != grant.value)
+            && git.iter().all(|rule| rule.repo.host_rule() != grant.value)
+    });
     let paths = [&granted.fs_read, &granted.fs_write, &granted.sockets].into_iter().chain(&granted.exec);
     let mut inherited: Vec<String> = paths.flatten().map(|grant| grant.value.display().to_string()).collect();
     inherited.extend(granted.network.iter().map(|grant| grant.value.to_string()));

@@ -1,7 +1,7 @@
 //! Reads traces line by line, and keeps each distinct thing that the runs did once.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -11,8 +11,9 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use serde::Deserialize;
-use stockade_policy::{Entry, Found, Host, Observe, Origin, Place, Rules, Subject};
+use stockade_policy::{Entry, Found, Host, Observe, Origin, Place, Rules, Subject, Url, http_method};
 use stockade_record::FORMAT;
+use stockade_services::GATEWAY;
 
 use crate::error::{Error, Result};
 
@@ -75,7 +76,14 @@ pub struct Usage {
     pub hosts: BTreeMap<Host, BTreeSet<Option<u16>>>,
     pub sockets: BTreeSet<PathBuf>,
     pub ports: BTreeSet<u16>,
-    /// Denials that were not quiet, by their subject's text.
+    /// The methods and URLs that were allowed.
+    pub requests: HashSet<(String, Url)>,
+    /// The record cut one of those short, so it is not known what `allow` must keep.
+    pub cut_requests: bool,
+    pub models: BTreeSet<String>,
+    /// Denied requests, models and tools, by their subject's text and their fix. A request has its subject.
+    pub refusals: BTreeMap<(String, String), Option<Subject>>,
+    /// Other denials that were not quiet, by their subject's text.
     pub denials: BTreeMap<String, Subject>,
     pub more_denials: bool,
     /// The paths among those that were to be made as folders.
@@ -101,6 +109,8 @@ struct Line<'a> {
     #[serde(borrow)]
     reason: Cow<'a, str>,
     #[serde(borrow)]
+    fix: Cow<'a, str>,
+    #[serde(borrow)]
     program: Cow<'a, str>,
     #[serde(borrow)]
     syscall: Cow<'a, str>,
@@ -110,6 +120,11 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
+    fn request(&self) -> Option<(String, Url)> {
+        let (method, url) = self.target.split_once(' ').filter(|_| self.kind == "http")?;
+        http_method(method).ok().zip(url.parse().ok())
+    }
+
     fn is_call(&self, families: &[&str]) -> bool {
         families.iter().any(|family| self.syscall.starts_with(family))
     }
@@ -223,8 +238,31 @@ impl Usage {
                     self.hosts.entry(host).or_default().insert(port);
                 }
             }
+            ("allow", "http") => {
+                self.cut_requests |= line.truncated;
+                self.requests.extend(line.request());
+            }
+            // `*` is a request for the list of models.
+            ("allow", "model") if line.target != "*" => _ = self.models.insert(line.target.to_string()),
+            ("deny", "http" | "model" | "tool") => self.refuse(line),
             ("deny", _) => self.deny(line, path),
             _ => {}
+        }
+    }
+
+    fn refuse(&mut self, line: &Line) {
+        let request = line.request();
+        // No manifest opens another of the model gateway's paths.
+        let is_gateways =
+            request.as_ref().is_some_and(|(_, url)| url.site.host == Host::Address(GATEWAY.into()));
+        if line.quiet || line.truncated || is_gateways {
+            return;
+        }
+        let key = (format!("{}:{}", line.kind, line.target), line.fix.to_string());
+        if self.refusals.len() < MAX_DENIALS {
+            self.refusals.insert(key, request.map(|(method, url)| Subject::Http { method, url }));
+        } else {
+            self.more_denials |= !self.refusals.contains_key(&key);
         }
     }
 

@@ -1,6 +1,7 @@
 //! `suggest-manifest`: from a loose run and its trace to a tight manifest that the same job passes under.
 
 mod jobs;
+mod requests;
 mod traces;
 
 use std::os::unix::net::UnixListener;

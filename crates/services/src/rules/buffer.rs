@@ -14,7 +14,7 @@ use super::Unread;
 use crate::body::{Body, BoxError, boxed};
 
 /// The most that all requests together may have buffered.
-pub(super) const MAX_HELD_BYTES: usize = 32 << 20;
+const MAX_HELD_BYTES: usize = 32 << 20;
 /// The longest pause in a body that we wait on.
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 

@@ -11,10 +11,10 @@ use stockade_policy::{Argument, Operation, RootField};
 
 use super::Unread;
 
-pub(super) const MAX_DEPTH: usize = 64;
-pub(super) const MAX_TOKENS: usize = 100_000;
+const MAX_DEPTH: usize = 64;
+const MAX_TOKENS: usize = 100_000;
 /// The root fields, fragments and values that a whole request may expand to.
-pub(super) const MAX_STEPS: usize = 10_000;
+const MAX_STEPS: usize = 10_000;
 /// The longest name or path of names. A longer value equals nothing.
 const MAX_TEXT: usize = 512;
 

@@ -12,8 +12,8 @@ use super::document::Fields;
 use super::overrides::form_text;
 use super::{Unread, json};
 
-pub(super) const MAX_BODY_BYTES: usize = 2 << 20;
-pub(super) const MAX_BATCH: usize = 100;
+const MAX_BODY_BYTES: usize = 2 << 20;
+const MAX_BATCH: usize = 100;
 const JSON: &str = "application/json";
 const DOCUMENT: &str = "application/graphql";
 const PERSISTED: &str = "a persisted query cannot be checked; send the query's text, and no id or hash";
