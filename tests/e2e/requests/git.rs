@@ -119,6 +119,7 @@ fn w21_fetching_works_under_fetch_only_rules_and_a_push_is_refused() {
         .sh(&format!("{CLONE} && git push origin HEAD:agent/x"))
         .code(1)
         .stderr_has("[remote rejected] HEAD -> agent/x");
+    forge.sh("curl -fsd 0000 https://git.test/acme/app.git/git-receive-pack").code(0);
     assert_eq!(forge.pushes(), 0);
     let could = |path: &str| {
         let subject = format!("http:POST https://git.test/acme/app.git/{path}");

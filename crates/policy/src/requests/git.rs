@@ -150,6 +150,9 @@ impl Asked<'_> {
         else {
             return Decision::deny("the path is one of git's, and git sends no such request");
         };
+        if path.each().zip(path.each().skip(1)).any(|(one, other)| one != other) {
+            return Decision::deny("servers differ on which repository this path names");
+        }
         let rules: Vec<_> =
             self.tables.git.iter().filter(|rule| rule.repo.glob.always_matches(&path)).collect();
         let Some(first) = rules.first() else {

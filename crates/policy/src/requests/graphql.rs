@@ -10,8 +10,6 @@ use crate::{Decision, Error, Origin, toml_string};
 
 /// With no schema, this is all that we know of which field takes which argument.
 const KNOWN: [(&str, &str); 2] = [("repository", "owner"), ("repository", "name")];
-/// How many of a field's values are tried for a fix.
-const MAX_TRIED: usize = 32;
 
 /// An `[http.graphql]` table.
 #[derive(Debug, Clone, PartialEq)]
@@ -82,17 +80,25 @@ impl RootField {
         format!("{} {}", if self.operation == Operation::Query { "query" } else { "mutation" }, self.name)
     }
 
+    /// The argument that a key of `arguments` requires of this field, if any.
+    fn required<'k>(&self, key: &'k str) -> Option<&'k str> {
+        let below = key.split_once('.').filter(|(field, _)| name_matches(field, &self.name));
+        below.map(|(_, path)| path).or(Some(key).filter(|key| KNOWN.contains(&(&self.name, key))))
+    }
+
+    /// The values that a key of `arguments` binds.
+    fn bound(&self, key: &str) -> impl Iterator<Item = Option<&str>> {
+        let (required, nested) = (self.required(key), format!("*.{key}"));
+        let is_bound = move |Argument { path, .. }: &&Argument| {
+            required == Some(path) || name_matches(key, path) || name_matches(&nested, path)
+        };
+        self.arguments.iter().filter(is_bound).map(|argument| argument.value.as_deref())
+    }
+
     /// Whether it keeps to one entry of `arguments`.
     fn keeps(&self, key: &str, wanted: &str) -> bool {
-        let below =
-            key.split_once('.').filter(|(field, _)| name_matches(field, &self.name)).map(|(_, path)| path);
-        let required = below.or(Some(key).filter(|key| KNOWN.contains(&(&self.name, key))));
-        let nested = format!("*.{key}");
-        let is_bound =
-            |path: &str| required == Some(path) || name_matches(key, path) || name_matches(&nested, path);
-        let mut bound = self.arguments.iter().filter(|argument| is_bound(&argument.path));
-        required.is_none_or(|path| self.arguments.iter().any(|argument| argument.path == path))
-            && bound.all(|argument| argument.value.as_deref() == Some(wanted))
+        self.required(key).is_none_or(|path| self.arguments.iter().any(|argument| argument.path == path))
+            && self.bound(key).all(|value| value == Some(wanted))
     }
 }
 
@@ -183,10 +189,8 @@ impl<'a> Asked<'a> {
         }
         // A table of its own, bound to the values that were given.
         let given = |(name, wanted): (&String, &String)| {
-            let values = field.arguments.iter().filter_map(|argument| argument.value.as_ref());
-            let value =
-                [wanted].into_iter().chain(values.take(MAX_TRIED)).find(|value| field.keeps(name, value))?;
-            Some(format!("{} = {}", toml_string(name), toml_string(value)))
+            let value = field.bound(name).next().flatten().unwrap_or(wanted);
+            field.keeps(name, value).then(|| format!("{} = {}", toml_string(name), toml_string(value)))
         };
         let arguments: Vec<_> = rule.arguments.iter().filter_map(given).collect();
         let fix = format!(

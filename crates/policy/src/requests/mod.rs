@@ -91,7 +91,8 @@ impl Rules {
         Decision { quiet: decision.verdict == Verdict::Deny && (decision.quiet || is_expected()), ..decision }
     }
 
-    pub(crate) fn http(&self, method: &str, url: &Url) -> Decision {
+    /// Decides a request by its method and URL alone.
+    pub fn http(&self, method: &str, url: &Url) -> Decision {
         self.judge(method, url, &Content::Unread)
     }
 

@@ -19,7 +19,9 @@ use hyper::header::AUTHORIZATION;
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 use stockade_gate::Actor;
-use stockade_policy::{Content, Decision, Needs, Observe, Rules, Site, Subject, Url, Verdict, http_method};
+use stockade_policy::{
+    Content, Decision, Found, Needs, Observe, Rules, Site, Subject, Url, Verdict, http_method,
+};
 
 use self::buffer::Buffered;
 use self::push::Push;
@@ -77,11 +79,13 @@ pub(crate) async fn check(
         }
     };
     let step = shared.gate.settle(actor, &subject, decision, Observe::Off);
+    // git's probe asks whether its push will need a password. Not if it has one, or is sure to be refused.
+    let is_moot = || {
+        head.headers.contains_key(AUTHORIZATION)
+            || rules.decide(&subject, Found::InBox).verdict != Verdict::Allow
+    };
     match push {
-        // git's probe only asks whether a password is needed, and this one has it.
-        Some(push) if step.allowed() && push.is_probe() && head.headers.contains_key(AUTHORIZATION) => {
-            Err(push::result(full("")))
-        }
+        Some(push) if step.allowed() && push.is_probe() && is_moot() => Err(push::result(full(""))),
         _ if step.allowed() => Ok(Request::from_parts(head, body.into_body())),
         Some(push) if push.takes_report() => {
             // git reads no reply until it has sent its whole pack.
