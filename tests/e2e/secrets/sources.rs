@@ -93,7 +93,7 @@ fn g9_a_file_source_follows_the_users_links_and_not_the_programs() {
     let private = world.write("../outside/private", VALUE);
     world.symlink(&private, "mine");
     declare(&world, "file:work/mine", "").ok();
-    declare(&world, "env:PATH", "");
+    let _ = declare(&world, "env:PATH", "");
     world.sh(&[], &format!("ln -s {private} planted")).ok();
     refused(declare(&world, "file:work/planted", ""), "planted");
 }
@@ -116,7 +116,7 @@ fn g8_a_command_runs_nothing_that_the_box_could_have_written() {
     // Only a file below the manifest's folder is made read-only for the box.
     let elsewhere = World::new();
     for from in [format!("command:{planted}"), format!("command:sh '{planted}'")] {
-        declare(&elsewhere, &from, "");
+        let _ = declare(&elsewhere, &from, "");
         refused(elsewhere.sh(&["--write", workspace], "true"), "which a boxed program can change");
     }
     assert!(!world.exists("../outside/ran"));
@@ -130,11 +130,21 @@ fn a_script_or_manifest_with_the_value_in_it_is_hidden() {
     world.executable("plain.sh", "#!/bin/sh\necho \"$REAL\"");
     world.executable("holds.sh", format!("#!/bin/sh\necho '{VALUE}'"));
     let read = |from: &str, file: &str| {
-        declare(&world, from, "fs_read = ['box.toml']");
+        let _ = declare(&world, from, "fs_read = ['box.toml']");
         world.run(&[], &["cat", file]).env("REAL", VALUE).output().stdout_lacks(CORE).stderr_lacks(CORE)
     };
     read("command:./work/plain.sh", "plain.sh").code(0);
     read("command:./work/holds.sh", "holds.sh").code(1).stderr_has("is hidden from the box");
     read("env:REAL", "../box.toml").code(0);
     read(&format!("command:echo '{VALUE}'"), "../box.toml").code(1);
+}
+
+#[test]
+fn a_command_can_ask_for_a_passphrase_on_the_terminal() {
+    let world = World::new();
+    let ask = "command:printf 'Passphrase: ' >&2; read -r word </dev/tty; echo value-of-$word";
+    let mut run = declare(&world, ask, "").on_terminal();
+    run.expect("Passphrase: ");
+    run.send("sesame\n").expect("started");
+    run.finish().code(0);
 }

@@ -96,15 +96,12 @@ impl Forms {
         let mut masked = None;
         for form in self.iter() {
             for at in form.text.find_iter(bytes) {
-                overwrite(masked.get_or_insert_with(|| bytes.to_vec()), at, &form.mask);
+                let rest = masked.get_or_insert_with(|| bytes.to_vec()).iter_mut().skip(at);
+                rest.zip(&form.mask).for_each(|(byte, new)| *byte = *new);
             }
         }
         masked
     }
-}
-
-pub(super) fn overwrite(bytes: &mut [u8], at: usize, with: &[u8]) {
-    bytes.iter_mut().skip(at).zip(with).for_each(|(byte, new)| *byte = *new);
 }
 
 /// Percent-encodes all but letters, digits and `kept`.

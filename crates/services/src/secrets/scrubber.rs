@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use memchr::memmem;
 
-use super::forms::{Forms, overwrite};
+use super::forms::Forms;
 
 /// The end of a piece waits for the next if it starts like a form. What follows this many bytes is
 /// not compared: a program that can have its own text echoed could otherwise guess a
@@ -32,13 +32,13 @@ impl Scrubber {
         let gone = self.tail.len() - self.waiting.len();
         let mut bytes = [&self.tail, piece].concat();
         let wait_from = self.first_opening(&bytes).unwrap_or(bytes.len());
-        self.tail = bytes.get(wait_from..).unwrap_or_default().to_vec();
-        let masked = self.forms.masked(&bytes);
-        // A form that began in bytes now gone may have ended in those that waited.
-        let earlier = self.waiting.iter().zip(bytes.iter().skip(gone)).rposition(|(new, old)| new != old);
-        bytes = masked.unwrap_or(bytes);
-        if let Some(last) = earlier {
-            overwrite(&mut bytes, gone, self.waiting.get(..=last).unwrap_or_default());
+        let old_tail = std::mem::replace(&mut self.tail, bytes.get(wait_from..).unwrap_or_default().to_vec());
+        bytes = self.forms.masked(&bytes).unwrap_or(bytes);
+        // A form that began before the tail may have ended in it. Its mask stays.
+        for ((byte, came), waited) in bytes.iter_mut().zip(&old_tail).skip(gone).zip(&self.waiting) {
+            if byte == came {
+                *byte = *waited;
+            }
         }
         self.waiting = bytes.split_off(wait_from.max(gone));
         Bytes::from(bytes).split_off(gone)
@@ -115,7 +115,7 @@ mod tests {
                 match spans.iter().find(|span| span.contains(&at)) {
                     None => assert_eq!(*byte, input[at]),
                     Some(span) if hasty && at < span.start + OPENING_BYTES - 1 => {}
-                    Some(_) => assert!(*byte == whole[at] || *byte != input[at] || *byte == b'X'),
+                    Some(_) => assert!(*byte == whole[at] || *byte != input[at], "{}", output.escape_ascii()),
                 }
             }
             assert!(!forms.occur_in(&output));
