@@ -1,5 +1,7 @@
 //! Budgets for model calls: in steps, tokens and money, for a run and for an agent's day and month.
 
+mod clients;
+
 use std::io::{BufReader, Write};
 use std::sync::{Arc, Mutex};
 

@@ -51,8 +51,12 @@ impl Fault {
         }
     }
 
-    /// Its status is 400, because SDKs retry 429, and Codex retries 402 and 403 too.
-    pub(super) fn spent(decision: Decision) -> Fault {
+    /// Its status is 400, because SDKs retry 429, and Codex retries 402 and 403 too. The figures are left to the
+    /// record: pi retries any error whose text holds `500` or `429`, as "of 5000 tokens" does.
+    pub(super) fn spent(mut decision: Decision) -> Fault {
+        if let Some((which, _figures)) = decision.reason.split_once(": ") {
+            decision.reason = which.to_owned().into();
+        }
         Fault { status: StatusCode::BAD_REQUEST, kind: Kind::Spent, ..Fault::denied(decision) }
     }
 
