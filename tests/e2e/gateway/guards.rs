@@ -90,8 +90,11 @@ fn g7_nothing_in_a_request_picks_another_account_or_server() {
         json!({"path": path, "headers": headers, "body": chat("hi")}),
         post(CHAT, json!({"api_base": "http://theirs.test"})),
         post(CHAT, json!({"api_key": "theirs"})),
+        post(CHAT, json!({"extra_headers": {"authorization": "theirs"}})),
+        post(CHAT, json!({"extra_body": {"model": "theirs"}})),
+        post(CHAT, json!({"extra_body": {"google": {"thinking_config": {}}}})),
     ];
-    assert_eq!(statuses(&ask(&world, &requests)), [200, 403, 403]);
+    assert_eq!(statuses(&ask(&world, &requests)), [200, 403, 403, 403, 403, 200]);
     let seen = format!("{:?}", provider.seen());
     assert_eq!((seen.matches("theirs").count(), seen.matches("ours").count()), (0, 3), "{seen}");
     assert_eq!(provider.seen()[0].path, format!("{CHAT}?beta=true"));

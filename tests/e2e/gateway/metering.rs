@@ -63,6 +63,27 @@ fn w24_a_stream_that_is_hung_up_on_is_charged_as_an_estimate() {
 }
 
 #[test]
+fn hanging_up_does_not_make_a_stored_conversation_free() {
+    let provider = Provider::new(|seen, reply| {
+        if seen.body["stream"] != true {
+            return reply.json(200, &json!({"usage": {"input_tokens": 90_000, "output_tokens": 10}}));
+        }
+        reply.begin()?;
+        reply.piece(&sse(&json!({"type": "response.created"})))?;
+        reply.wait_for_hang_up();
+        Ok(())
+    });
+    let world = world_of(&provider, "", "");
+    let cut =
+        |more| with(post(RESPONSES, with(more, json!({"stream": true}))), json!({"hang_up_at": "created"}));
+    ask(&world, &[post(RESPONSES, json!({})), cut(json!({})), cut(json!({"previous_response_id": "r"}))]);
+    let mut ends = ends(&world);
+    ends.sort_by_key(|end| end["turn"].as_u64());
+    let is_dear: Vec<_> = ends.iter().map(|end| end["usage"]["input"].as_u64() >= Some(90_000)).collect();
+    assert_eq!(is_dear, [true, false, true]);
+}
+
+#[test]
 fn w24_hanging_up_before_any_reply_reaches_the_provider_and_is_charged() {
     const CALLER: &str = r#"
 import http.client, os, sys

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{CHAT, MESSAGES, RESPONSES, Scene, saying};
 use crate::gateway::provider::Provider;
+use crate::support::World;
 
 const EMAIL: &str = "ada@example.com";
 const ALLOW: &str = "personal_data = \"allow\"";
@@ -96,6 +97,31 @@ fn hiding_places() -> Vec<(&'static str, Value)> {
         saying(MESSAGES, json!([{"type": "tool_result", "content": [document]}]), json!({})),
         saying("messages/count_tokens", json!("hi"), json!({"system": [{"type": "text", "text": EMAIL}]})),
     ]
+}
+
+#[test]
+fn a_reply_that_is_too_large_to_parse_keeps_no_mask_and_is_charged_exactly() {
+    let provider = Provider::new(|seen, reply| {
+        let (text, many) = (&seen.body["input"][0]["content"], "0,".repeat(500_000));
+        let usage = json!({"input_tokens": 7, "output_tokens": 9});
+        let whole = format!(
+            r#"{{"output":[{{"content":[{{"text":{text},"logprobs":[{many}0]}}]}}],"usage":{usage}}}"#
+        );
+        if seen.body["stream"] == true {
+            return reply.stream(&[format!(r#"{{"type":"response.completed","response":{whole}}}"#).into()]);
+        }
+        reply.send(200, "Content-Type: application/json\r\n", &whole)
+    });
+    let scene = Scene { world: World::new(), provider };
+    let pem = format!("-----BEGIN {0}-----\n{1}\n-----END {0}-----", "PRIVATE KEY", "aB3d".repeat(16));
+    let say = |(text, stream): (&str, bool)| saying(RESPONSES, json!(text), json!({"stream": stream}));
+    let calls = scene.call("", 0, &[(EMAIL, false), (EMAIL, true), (&pem, false)].map(say));
+    assert_eq!(calls.statuses, [200, 200, 502]);
+    assert!(calls.seen.iter().all(|seen| seen.to_string().contains("PII_")));
+    assert!(calls.replies.iter().all(|reply| !reply.contains("PII_")));
+    assert!(calls.replies[..2].iter().all(|reply| reply.contains(EMAIL)));
+    let is_exact = |event: &&Value| event["usage"]["output"] == 9 && event["usage"]["estimated"] != true;
+    assert_eq!(scene.world.events().iter().filter(is_exact).count(), 3);
 }
 
 #[test]

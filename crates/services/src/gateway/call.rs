@@ -32,7 +32,7 @@ pub(super) async fn answer(
         }
         return try_routes(asked, text, prompt, None).await?.pass_on();
     }
-    let mut meter = Meter::new(reserve(asked, &prompt).await?, &prompt);
+    let mut meter = Meter::new(&asked.shared.gateway, reserve(asked, &prompt).await?, &prompt);
     let hides_usage = prompt.hides_usage;
     match try_routes(asked, text, prompt, Some(&mut meter)).await? {
         Outcome::Accepted(response) => reply::relay(asked.shared, meter, hides_usage, response).await,

@@ -12,19 +12,21 @@ const MAX_MODEL_BYTES: usize = 256;
 /// The keys that the gateway or the screen acts on.
 #[rustfmt::skip]
 const MEANINGFUL: &[&str] = &[
-    "api_base", "api_key", "audio", "background", "base_url", "best_of", "budget_tokens", "container", "content",
-    "conversation", "data", "fallbacks", "file", "file_data", "file_id", "file_url", "image_url", "images",
-    "include_usage", "input", "input_audio", "max_completion_tokens", "max_new_tokens", "max_output_tokens",
-    "max_tokens", "mcp_servers", "messages", "model", "models", "n", "n_cmpl", "n_predict", "output", "plugins",
+    "api_base", "api_key", "audio", "audio_url", "background", "base_url", "best_of", "budget_tokens",
+    "container", "content", "conversation", "data", "data_sources", "definition", "document_url",
+    "enable_search", "environment", "execution", "extra_body", "extra_headers", "fallbacks", "file",
+    "file_data", "file_id", "file_uri", "file_url", "image_url", "images", "include_usage", "inline_data",
+    "input", "input_audio", "max_completion_tokens", "max_new_tokens", "max_output_tokens", "max_tokens",
+    "mcp_servers", "messages", "model", "models", "n", "n_cmpl", "n_predict", "output", "plugins", "preset",
     "previous_response_id", "prompt", "search_parameters", "service_tier", "source", "speed", "stream",
-    "stream_options", "system", "thinking", "tool_choice", "tools", "type", "url", "user_config",
+    "stream_options", "system", "thinking", "tool_choice", "tools", "type", "url", "user_config", "video_url",
     "web_search_options",
 ];
 /// Where the APIs nest their own lists and objects. Elsewhere, as in a tool's schema, keys are the user's.
 const LISTS: &[&str] = &["messages", "input", "content", "output", "system", "tools", "fallbacks"];
-const OBJECTS: &[&str] = &["stream_options", "thinking", "source", "tool_choice", "prompt"];
+const OBJECTS: &[&str] = &["stream_options", "thinking", "source", "tool_choice", "prompt", "extra_body"];
 /// Model proxies let these choose the account or the server.
-const REDIRECTING: &[&str] = &["api_base", "api_key", "base_url", "user_config"];
+const REDIRECTING: &[&str] = &["api_base", "api_key", "base_url", "extra_headers", "user_config"];
 /// Values of `service_tier` and `speed` that cost no more than the list price.
 const PLAIN_TIERS: &[&str] = &["auto", "default", "flex", "standard", "standard_only"];
 
@@ -57,6 +59,11 @@ pub(super) fn check(body: &Value, route: &ModelRoute, limits: &Limits) -> Result
     }
     if let Some(key) = REDIRECTING.iter().find(|key| !body.at(key).is_null()) {
         return Err(refuse(format!("`{key}` could send the call to another account or server")));
+    }
+    // Model proxies lay its fields over the request's own.
+    if let Some(key) = MEANINGFUL.iter().find(|key| body.at("extra_body").get(key).is_some()) {
+        return Err(refuse(format!("`{key}` in `extra_body` could take the place of what was checked"))
+            .fix(format!("have the program send `{key}` as a field of the request")));
     }
     for key in ["models", "fallbacks"] {
         let allowed = |other: &Value| route.allows(other.as_str().unwrap_or_else(|| other.text("model")));

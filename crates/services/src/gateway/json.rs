@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::fmt;
 
-use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
 /// Values in one document. serde_json itself bounds the depth, to 128.
@@ -14,16 +14,21 @@ pub(super) const BYTES_PER_VALUE: usize = 160;
 
 /// The document, and how many values it has.
 pub(super) fn parse(text: &[u8]) -> serde_json::Result<(Value, usize)> {
-    parse_exactly(text).or_else(|error| match without_lone_surrogates(text) {
-        Some(mended) => parse_exactly(&mended),
+    parse_exactly(text, None).or_else(|error| match without_lone_surrogates(text) {
+        Some(mended) => parse_exactly(&mended, None),
         None => Err(error),
     })
 }
 
-fn parse_exactly(text: &[u8]) -> serde_json::Result<(Value, usize)> {
+/// The document less every field named `bulk`, which may then be of any size.
+pub(super) fn parse_without(text: &[u8], bulk: &str) -> Option<Value> {
+    parse_exactly(text, Some(bulk)).ok().map(|(value, _)| value)
+}
+
+fn parse_exactly(text: &[u8], skipped: Option<&str>) -> serde_json::Result<(Value, usize)> {
     let count = Cell::new(0);
     let mut deserializer = serde_json::Deserializer::from_slice(text);
-    let value = Counted(&count).deserialize(&mut deserializer)?;
+    let value = Counted { count: &count, skipped }.deserialize(&mut deserializer)?;
     deserializer.end()?;
     Ok((value, count.get()))
 }
@@ -51,14 +56,17 @@ fn without_lone_surrogates(text: &[u8]) -> Option<Vec<u8>> {
 
 /// Builds a `Value`. Its own parser has no bound, and gives one key a meaning that restarts the depth.
 #[derive(Clone, Copy)]
-struct Counted<'a>(&'a Cell<usize>);
+struct Counted<'a> {
+    count: &'a Cell<usize>,
+    skipped: Option<&'a str>,
+}
 
 impl<'de> DeserializeSeed<'de> for Counted<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        self.0.set(self.0.get() + 1);
-        if self.0.get() > MAX_VALUES {
+        self.count.set(self.count.get() + 1);
+        if self.count.get() > MAX_VALUES {
             return Err(Error::custom(format!("it has over {MAX_VALUES} values")));
         }
         deserializer.deserialize_any(self)
@@ -107,8 +115,12 @@ impl<'de> Visitor<'de> for Counted<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let mut object = Map::new();
-        while let Some(key) = entries.next_key()? {
-            object.insert(key, entries.next_value_seed(self)?);
+        while let Some(key) = entries.next_key::<String>()? {
+            if self.skipped == Some(&key) {
+                entries.next_value::<IgnoredAny>()?;
+            } else {
+                object.insert(key, entries.next_value_seed(self)?);
+            }
         }
         Ok(object.into())
     }

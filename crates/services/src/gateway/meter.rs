@@ -1,5 +1,7 @@
 //! Reads what a reply cost, in each API's own terms, and settles its reservation however the call ends.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use hyper::StatusCode;
@@ -7,11 +9,11 @@ use serde_json::Value;
 use stockade_gate::{Reservation, Usage};
 use stockade_policy::ModelRoute;
 
-use super::Endpoint;
-use super::json::Lenient;
+use super::json::{self, Lenient};
 use super::prompt::Prompt;
 use super::size::{self, Size};
 use super::tool_calls::ToolCalls;
+use super::{Endpoint, Gateway};
 
 /// A model can think without sending anything. In a call that is cut short, it is taken to write this fast.
 const TOKENS_PER_SECOND: f64 = 100.0;
@@ -44,10 +46,11 @@ pub(super) struct Meter {
     /// An estimate of the output that has passed.
     written: u64,
     tool_calls: ToolCalls,
+    stored: Arc<AtomicU64>,
 }
 
 impl Meter {
-    pub(super) fn new(reservation: Reservation, prompt: &Prompt) -> Meter {
+    pub(super) fn new(gateway: &Gateway, reservation: Reservation, prompt: &Prompt) -> Meter {
         Meter {
             endpoint: prompt.endpoint,
             streamed: prompt.streamed,
@@ -59,6 +62,7 @@ impl Meter {
             is_final: false,
             written: 0,
             tool_calls: ToolCalls::default(),
+            stored: Arc::clone(&gateway.stored),
         }
     }
 
@@ -90,9 +94,14 @@ impl Meter {
         }
     }
 
-    /// Counts bytes of a reply that could not be parsed.
-    pub(super) fn unread(&mut self, bytes: usize) {
-        self.written = self.written.saturating_add(bytes as u64 / 4);
+    /// What can be read of a reply or an event that is not parsed whole. If nothing, its bytes count as output.
+    pub(super) fn outline(&mut self, text: &[u8]) -> Option<Value> {
+        let bulk = if self.endpoint == Endpoint::Embeddings { "data" } else { "logprobs" };
+        let outline = json::parse_without(text, bulk);
+        if outline.is_none() {
+            self.written = self.written.saturating_add(text.len() as u64 / 4);
+        }
+        outline
     }
 
     /// Reads the usage in an event as the provider sent it. Returns whether the event ends the reply.
@@ -160,6 +169,9 @@ impl Meter {
             let most = cap.map_or(u64::MAX, |cap| cap.saturating_mul(self.size.choices));
             usage.output = usage.output.max(output.min(most));
             usage.estimated = true;
+        }
+        if self.endpoint == Endpoint::Responses {
+            self.stored.fetch_max(usage.total(), Relaxed);
         }
         reservation.settle(usage, self.status.map(|status| status.as_u16()), error);
     }

@@ -23,6 +23,7 @@ mod upstream;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use hyper::header::UPGRADE;
 use hyper::http::request::Parts;
@@ -43,6 +44,8 @@ pub(crate) struct Gateway {
     keys: BTreeMap<String, Key>,
     screen: Screen,
     room: room::Room,
+    /// The tokens of the run's longest Responses call, which the provider may have kept.
+    stored: Arc<AtomicU64>,
 }
 
 /// A request from the box, less its body.
@@ -54,7 +57,13 @@ struct Asked<'a> {
 
 impl Gateway {
     pub(crate) fn new(token: String, keys: BTreeMap<String, Key>) -> Gateway {
-        Gateway { token: port::Token::new(&token), keys, screen: Screen::default(), room: room::Room::new() }
+        Gateway {
+            token: port::Token::new(&token),
+            keys,
+            screen: Screen::default(),
+            room: room::Room::new(),
+            stored: Arc::default(),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -91,7 +92,7 @@ fn prepare(
     fields::check(&body, &route, &gate.rules().policy.limits)?;
     let masked =
         gateway.screen.request(gate, actor, &route, endpoint, &model, &mut body).map_err(Fault::denied)?;
-    let size = Size::of(endpoint, &body)?;
+    let size = Size::of(endpoint, &body, gateway.stored.load(Relaxed))?;
     let streamed = body.at("stream") == true;
     let hides_usage = streamed && matches!(endpoint, Endpoint::Chat) && ask_for_usage(&mut body);
     Ok(Prompt {

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hyper::header::CONTENT_TYPE;
 use hyper::{Response, StatusCode};
-use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::meter::Meter;
 use super::room::Shortfall;
@@ -42,29 +40,25 @@ pub(super) async fn relay(
 
 /// Meters a whole reply, and puts back what was masked.
 fn whole(shared: &Shared, mut meter: Meter, status: StatusCode, text: Bytes) -> Result<Bytes, Shortfall> {
-    #[derive(Deserialize)]
-    struct Embeddings {
-        usage: Value,
-    }
-
     meter.replying(status);
-    let mut restored = None;
-    if matches!(meter.endpoint, Endpoint::Embeddings) {
-        // The vectors are many, and of no interest.
-        if let Ok(Embeddings { usage }) = serde_json::from_slice(&text) {
-            meter.whole(&json!({"usage": usage}));
-        }
-    } else if let Ok((mut reply, _)) = json::parse(&text) {
-        if let Some(mut restorer) = shared.gateway.screen.restorer(meter.endpoint) {
+    let restorer = shared.gateway.screen.restorer(meter.endpoint);
+    // Its vectors are many, and of no interest.
+    let parsed = (meter.endpoint != Endpoint::Embeddings).then(|| json::parse(&text));
+    let restored = if let Some(Ok((mut reply, _))) = parsed {
+        let restored = restorer.map(|mut restorer| {
             restorer.whole(&mut reply);
-            restored = Some(reply.to_string());
-        }
+            reply.to_string()
+        });
         meter.whole(&reply);
+        Ok(restored)
     } else {
-        meter.unread(text.len());
-    }
-    meter.settle(None);
-    let Some(restored) = restored else { return Ok(text) };
+        if let Some(outline) = meter.outline(&text) {
+            meter.whole(&outline);
+        }
+        restorer.map_or(Ok(None), |mut restorer| restorer.unparsed(&text))
+    };
+    meter.settle(restored.as_ref().err().copied());
+    let Some(restored) = restored.map_err(|cause| Shortfall::Broken(cause.into()))? else { return Ok(text) };
     let mut buffer = shared.gateway.room.buffer(MAX_REPLY_BYTES);
     buffer.push(restored.as_bytes())?;
     Ok(buffer.take())

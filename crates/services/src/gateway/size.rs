@@ -44,7 +44,8 @@ impl std::ops::AddAssign for Tokens {
 }
 
 impl Size {
-    pub(super) fn of(endpoint: Endpoint, body: &Value) -> Result<Size, Fault> {
+    /// `stored` is what a request is taken to bring back, if it names input that the provider keeps.
+    pub(super) fn of(endpoint: Endpoint, body: &Value, stored: u64) -> Result<Size, Fault> {
         let is_number = |key: &&&str| matches!(body.at(key), Value::Null | Value::Number(_));
         if let Some(key) = CAPS.iter().chain(&CHOICES).find(|key| !is_number(key)) {
             return Err(Fault::malformed(format!("`{key}` must be a number")));
@@ -53,7 +54,10 @@ impl Size {
         if choices > MAX_CHOICES {
             return Err(Fault::malformed(format!("a call may ask for {MAX_CHOICES} choices at most")));
         }
-        let input = tokens(body, true);
+        let mut input = tokens(body, true);
+        if ["previous_response_id", "conversation"].iter().any(|key| !body.at(key).is_null()) {
+            input += Tokens { likely: stored, most: stored };
+        }
         let max_output = asked_cap(endpoint, body);
         let least = match endpoint {
             Endpoint::Responses => LEAST_RESPONSE,

@@ -77,10 +77,7 @@ impl Stream {
             self.finish()?;
             return self.ready.push(&text);
         }
-        let Ok((event, _)) = json::parse(&data) else {
-            self.meter.unread(data.len());
-            return self.ready.push(&text);
-        };
+        let Ok((event, _)) = json::parse(&data) else { return self.pass_unparsed(&text, &data) };
         let is_last = self.meter.event(&event);
         self.failed |=
             !event.at("error").is_null() || matches!(event.text("type"), "error" | "response.failed");
@@ -95,6 +92,18 @@ impl Stream {
             }
         }
         if is_last { self.finish() } else { Ok(()) }
+    }
+
+    fn pass_unparsed(&mut self, text: &[u8], data: &[u8]) -> Result<(), Shortfall> {
+        if let Some(outline) = self.meter.outline(data) {
+            self.meter.shown(&outline);
+            if self.meter.event(&outline) {
+                self.finish()?;
+            }
+        }
+        let restored = self.restorer.as_mut().map_or(Ok(None), |restorer| restorer.unparsed(text));
+        let restored = restored.map_err(|cause| Shortfall::Broken(cause.into()))?;
+        self.ready.push(restored.as_ref().map_or(text, String::as_bytes))
     }
 
     fn show(&mut self, event: &Value) -> Result<(), Shortfall> {

@@ -46,6 +46,18 @@ impl Restorer {
         Pass { masks: &lock(&self.masks), room: &mut self.room }.value(reply, Place::Protocol);
     }
 
+    /// For text that could not be parsed; `None` if it holds no mask. Nothing tells how often a value would
+    /// have to be escaped there, so one that needs it cannot be put back.
+    pub fn unparsed(&mut self, text: &[u8]) -> Result<Option<String>, &'static str> {
+        let mut is_whole = true;
+        let restored = lock(&self.masks).restore(&String::from_utf8_lossy(text), |value| {
+            is_whole &= !value.contains(|c: char| c.is_control() || c == '"' || c == '\\');
+            self.room = self.room.checked_sub(value.len())?;
+            Some(Cow::Borrowed(value))
+        });
+        is_whole.then_some(restored).ok_or("it is no JSON or has too many values, so a mask would stay in it")
+    }
+
     /// The events to send in this one's place. It comes last, after any that carry what was held back.
     pub fn event(&mut self, mut data: Value) -> Vec<Value> {
         let pieces = pieces::of(self.endpoint, &data);
