@@ -10,7 +10,7 @@ use stockade_policy::{Api, Decision, Host, Site, Subject, Url};
 use crate::body::{self, Body};
 use crate::{GATEWAY, LOCAL_PORT};
 
-pub(super) struct Fault {
+pub(crate) struct Fault {
     status: StatusCode,
     pub(super) reason: String,
     fix: Option<String>,

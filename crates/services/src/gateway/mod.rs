@@ -12,10 +12,10 @@ mod meter;
 mod port;
 mod prompt;
 mod reply;
-mod room;
+pub(crate) mod room;
 mod screen;
 mod size;
-mod sse;
+pub(crate) mod sse;
 mod stream;
 mod target;
 mod tool_calls;
@@ -39,11 +39,11 @@ use crate::body::Body;
 use crate::{Key, Shared};
 
 pub(crate) struct Gateway {
-    token: port::Token,
+    pub(crate) token: port::Token,
     /// By the route's name.
     keys: BTreeMap<String, Key>,
     screen: Screen,
-    room: room::Room,
+    pub(crate) room: room::Room,
     /// The tokens of the run's longest Responses call, which the provider may have kept.
     stored: Arc<AtomicU64>,
 }

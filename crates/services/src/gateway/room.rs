@@ -18,13 +18,13 @@ const MAX_INLINE_BYTES: usize = 256 << 10;
 const MAX_WORKERS: usize = 2;
 
 #[derive(Clone)]
-pub(super) struct Room {
+pub(crate) struct Room {
     bytes: Arc<Semaphore>,
     workers: Arc<Semaphore>,
 }
 
 /// Bytes, counted against the room until they are dropped.
-pub(super) struct Buffer {
+pub(crate) struct Buffer {
     bytes: Vec<u8>,
     limit: usize,
     room: Room,
@@ -32,14 +32,14 @@ pub(super) struct Buffer {
 }
 
 /// Why a body could not be taken in.
-pub(super) enum Shortfall {
+pub(crate) enum Shortfall {
     TooLarge(usize),
     NoRoom,
     Broken(String),
 }
 
 impl Room {
-    pub(super) fn new() -> Room {
+    pub(crate) fn new() -> Room {
         Room {
             bytes: Arc::new(Semaphore::new(MAX_HELD_BYTES)),
             workers: Arc::new(Semaphore::new(MAX_WORKERS)),
@@ -47,16 +47,16 @@ impl Room {
     }
 
     /// Never waits: bodies that each held a part and waited for more would wait for ever.
-    pub(super) fn hold(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Shortfall> {
+    pub(crate) fn hold(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Shortfall> {
         let bytes = u32::try_from(bytes).map_err(|_| Shortfall::NoRoom)?;
         Arc::clone(&self.bytes).try_acquire_many_owned(bytes).map_err(|_| Shortfall::NoRoom)
     }
 
-    pub(super) fn buffer(&self, limit: usize) -> Buffer {
+    pub(crate) fn buffer(&self, limit: usize) -> Buffer {
         Buffer { bytes: Vec::new(), limit, room: self.clone(), held: None }
     }
 
-    pub(super) async fn read(&self, mut body: Body, limit: usize) -> Result<Bytes, Shortfall> {
+    pub(crate) async fn read(&self, mut body: Body, limit: usize) -> Result<Bytes, Shortfall> {
         if hyper::body::Body::size_hint(&body).lower() > limit as u64 {
             return Err(Shortfall::TooLarge(limit));
         }
@@ -70,7 +70,7 @@ impl Room {
     }
 
     /// Does `job`, which handles about `bytes`: on another thread if they are many.
-    pub(super) async fn work<T: Send + 'static>(
+    pub(crate) async fn work<T: Send + 'static>(
         &self,
         bytes: usize,
         job: impl FnOnce() -> T + Send + 'static,
@@ -88,7 +88,7 @@ impl Room {
 }
 
 impl Buffer {
-    pub(super) fn push(&mut self, more: &[u8]) -> Result<(), Shortfall> {
+    pub(crate) fn push(&mut self, more: &[u8]) -> Result<(), Shortfall> {
         if self.bytes.len() + more.len() > self.limit {
             return Err(Shortfall::TooLarge(self.limit));
         }
@@ -102,7 +102,7 @@ impl Buffer {
     }
 
     /// Empties the buffer. Its bytes still count until their last copy is dropped.
-    pub(super) fn take(&mut self) -> Bytes {
+    pub(crate) fn take(&mut self) -> Bytes {
         let empty = self.room.buffer(self.limit);
         Bytes::from_owner(std::mem::replace(self, empty))
     }
@@ -115,7 +115,7 @@ impl AsRef<[u8]> for Buffer {
 }
 
 impl Shortfall {
-    pub(super) fn of_request(self) -> Fault {
+    pub(crate) fn of_request(self) -> Fault {
         let status = match self {
             Shortfall::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Shortfall::NoRoom => StatusCode::TOO_MANY_REQUESTS,
@@ -124,11 +124,11 @@ impl Shortfall {
         Fault::harmless(status, self.words("the request's body"))
     }
 
-    pub(super) fn of_reply(self) -> Fault {
+    pub(crate) fn of_reply(self) -> Fault {
         Fault::provider(self.words("the provider's reply"))
     }
 
-    fn words(&self, what: &str) -> String {
+    pub(crate) fn words(&self, what: &str) -> String {
         match self {
             Shortfall::TooLarge(limit) => format!("{what} is too large: over {} MiB", limit >> 20),
             Shortfall::NoRoom => {

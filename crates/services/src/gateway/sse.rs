@@ -6,13 +6,13 @@ use super::json::Lenient;
 
 /// Finds the blank lines in a stream, however it is cut into pieces.
 #[derive(Default)]
-pub(super) struct Splitter {
+pub(crate) struct Splitter {
     line_has_text: bool,
 }
 
 impl Splitter {
     /// How many of `bytes` finish the current event, if they do.
-    pub(super) fn end(&mut self, bytes: &[u8]) -> Option<usize> {
+    pub(crate) fn end(&mut self, bytes: &[u8]) -> Option<usize> {
         let has_text = |part: &[u8]| part.iter().any(|byte| *byte != b'\r');
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', bytes) {
@@ -27,13 +27,13 @@ impl Splitter {
 }
 
 /// The `data` lines of an event, joined.
-pub(super) fn data(event: &[u8]) -> Vec<u8> {
+pub(crate) fn data(event: &[u8]) -> Vec<u8> {
     let lines = event.split(|byte| *byte == b'\n').filter_map(|line| line.strip_prefix(b"data:"));
     lines.map(<[u8]>::trim_ascii).collect::<Vec<_>>().join(&b'\n')
 }
 
 /// An event that holds `data`, named after its `type` if it has one.
-pub(super) fn event(data: &Value) -> String {
+pub(crate) fn event(data: &Value) -> String {
     match data.text("type") {
         name if name.is_empty() || name.contains(char::is_control) => format!("data: {data}\n\n"),
         name => format!("event: {name}\ndata: {data}\n\n"),
