@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use stockade_policy::{Caller, KeySource, Policy, printable};
+use stockade_policy::{Caller, KeySource, Policy, ToolServer, printable};
 use stockade_record::path_text;
 
 use crate::error::{Error, Result};
@@ -80,8 +80,10 @@ impl Review {
         let folder = manifest.parent().unwrap_or(manifest);
         let files =
             policy.sources.iter().map(|file| File { path: text(&file.path), sha256: sha256(&file.bytes) });
-        let granted = &policy.capabilities;
-        let paths = [&granted.fs_read, &granted.fs_write, &granted.sockets].into_iter().flatten();
+        let boxes = policy.tools.iter().filter_map(ToolServer::capabilities);
+        let boxes = std::iter::once(&policy.capabilities).chain(boxes);
+        let paths =
+            boxes.flat_map(|granted| [&granted.fs_read, &granted.fs_write, &granted.sockets]).flatten();
         let link = |path: &Path| Some(Link { path: text(path), target: text(&way_out(path, folder)?) });
         let key_files = policy.key_sources().filter_map(|(source, _)| match source {
             KeySource::File(path) => Some(path),

@@ -11,6 +11,8 @@ const TABLES: &[(&str, &str)] = &[
     ("capabilities", "What is handed in. All else is absent from the box."),
     ("limits", "When the run is stopped."),
     ("policy", "What is recorded, and what a denial does."),
+    ("flow", "What is private, whose words are trusted, and where private data may go."),
+    ("leak", "Files whose content is metered on its way out."),
     ("network", "How declared hosts are reached."),
 ];
 
@@ -85,6 +87,13 @@ fn described(kind: Kind, description: &str) -> Value {
         Kind::Text => text,
         Kind::Choice(words) => json!({ "type": "string", "enum": words, "default": words.first() }),
         Kind::Number => number(u32::MAX),
+        Kind::Count => json!({ "type": "integer", "minimum": 0, "maximum": u32::MAX }),
+        Kind::Percent => json!({ "type": "number", "minimum": 0, "maximum": 100 }),
+        Kind::Capabilities => {
+            let mut keys = properties("capabilities");
+            keys.remove("publish");
+            json!({ "type": "object", "properties": keys, "additionalProperties": false })
+        }
         Kind::List => json!({ "type": "array", "items": text }),
         Kind::Ports => json!({ "type": "array", "items": number(u16::MAX.into()) }),
         Kind::Pairs => json!({ "type": "object", "additionalProperties": text }),

@@ -247,7 +247,7 @@ fn describe(survey: &Survey, plan: &Plan, level: Observe) -> Start {
 /// Closes the record, has the last word, and gives the exit status.
 fn conclude(mut end: End, gate: &Gate, id: &str, quiet: bool) -> u8 {
     let fails = match gate.rules().policy.on_denial {
-        OnDenial::Fail => end.status == 0,
+        OnDenial::Fail | OnDenial::Ask => end.status == 0,
         OnDenial::Abort => matches!(end.ending, Ending::Exited | Ending::Signalled),
         OnDenial::Warn => false,
     };

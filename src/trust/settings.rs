@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stockade_policy::{
-    Agent, Caller, Capabilities, Grant, Host, Hosts, KeySource, Network, Policy, Role, holds_credentials,
-    is_credential,
+    Agent, Caller, Capabilities, Grant, Host, Hosts, KeySource, Network, Policy, Role, ToolServer, Transport,
+    holds_credentials, is_credential, shell_word,
 };
 
 use super::{sha256, text, way_out};
@@ -33,6 +33,28 @@ impl Settings {
         );
     }
 
+    /// `of` goes before each key.
+    fn add_grants(&mut self, of: &str, granted: &Capabilities, caller: &Caller, folder: &Path) {
+        let Capabilities { fs_read, fs_write, fs_hide, sockets, exec, network, devices, publish } = granted;
+        let key = |key: &str| format!("{of}{key}");
+        match exec {
+            None => self.add(&key("exec"), ["(any program)"]),
+            Some(programs) if programs.is_empty() => self.add(&key("exec"), ["(only the command)"]),
+            Some(programs) => self.add(&key("exec"), paths(programs)),
+        }
+        self.add(&key("fs_hide"), paths(fs_hide));
+        for (name, grants) in [("fs_read", fs_read), ("fs_write", fs_write), ("sockets", sockets)] {
+            self.add(&key(name), grants.iter().map(|grant| opened(&grant.value, caller, folder)));
+        }
+        self.add(&key("devices"), devices.iter().map(|device| &device.value));
+        self.add(&key("publish"), publish.iter().map(|port| port.value));
+        let any = |hosts: &Hosts| if *hosts == Hosts::Any { " (any public host)" } else { "" };
+        self.add(
+            &key("network"),
+            network.iter().map(|rule| format!("{}{}", rule.value, any(&rule.value.hosts))),
+        );
+    }
+
     fn unless_default<T: Default + PartialEq + ToString>(&mut self, key: &str, value: T) {
         self.add(key, Some(value).filter(|value| *value != T::default()));
     }
@@ -55,16 +77,16 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         secrets,
         http,
         git,
+        ask,
+        ask_timeout_sec,
+        approver,
+        tools,
+        flow,
+        leak,
     } = policy;
     let Agent { name, command, goal_command, env, pass_env, files, settings, home, nested } = agent;
-    let Capabilities { fs_read, fs_write, fs_hide, sockets, exec, network: hosts, devices, publish } =
-        capabilities;
     let Network { resolve, loopback, ca_files, proxy: _ } = network;
 
-    let paths = |grants: &[Grant<PathBuf>]| grants.iter().map(|grant| text(&grant.value)).collect::<Vec<_>>();
-    let opened = |grants: &[Grant<PathBuf>]| {
-        grants.iter().map(|grant| opened(&grant.value, caller, folder)).collect::<Vec<_>>()
-    };
     let mut all = Settings(Vec::new());
 
     all.add("extends", policy.sources_of(Role::Manifest).skip(1).map(|source| text(&source.path)));
@@ -84,22 +106,22 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
     for (key, value) in limits.as_object().into_iter().flatten() {
         all.add(key, Some(value).filter(|value| defaults.get(key) != Some(value)));
     }
-    match exec {
-        None => all.add("exec", ["(any program)"]),
-        Some(programs) if programs.is_empty() => all.add("exec", ["(only the command)"]),
-        Some(programs) => all.add("exec", paths(programs)),
+    all.add("ask", ask.iter().map(|pattern| &pattern.value));
+    all.add("ask_timeout_sec", Some(ask_timeout_sec).filter(|it| **it != Policy::default().ask_timeout_sec));
+    all.add("private", flow.private.iter().map(|pattern| &pattern.value));
+    all.add("untrusted", flow.untrusted.iter().map(|pattern| &pattern.value));
+    all.unless_default("assume", flow.assume);
+    all.add("trusted", flow.trusted.iter().map(|pattern| &pattern.value));
+    all.add("may_receive", flow.may_receive.iter().map(|pattern| &pattern.value));
+    if let Some(leak) = leak {
+        all.add("watch", paths(&leak.watch));
+        all.add("max_bytes", leak.max_bytes);
+        all.add("max_percent", leak.max_percent);
     }
-    all.add("fs_hide", paths(fs_hide));
 
     all.unless_default("nested", *nested);
     all.add("pass_env", pass_env);
-    all.add("fs_read", opened(fs_read));
-    all.add("fs_write", opened(fs_write));
-    all.add("sockets", opened(sockets));
-    all.add("devices", devices.iter().map(|device| &device.value));
-    all.add("publish", publish.iter().map(|port| port.value));
-    let any = |hosts: &Hosts| if *hosts == Hosts::Any { " (any public host)" } else { "" };
-    all.add("network", hosts.iter().map(|rule| format!("{}{}", rule.value, any(&rule.value.hosts))));
+    all.add_grants("", capabilities, caller, folder);
     let address = |pin: stockade_policy::Pin| Host::from(pin.address).authority(pin.port);
     all.add("resolve", resolve.iter().map(|(name, pin)| format!("{name} -> {}", address(pin.value))));
     all.add("http", http.iter().flat_map(describe::http).map(|(line, _)| line));
@@ -108,7 +130,7 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
     all.add("proxy", policy.proxy_shown());
 
     let source = |source: &KeySource| match source {
-        KeySource::File(path) => format!("file:{}", self::opened(path, caller, folder)),
+        KeySource::File(path) => format!("file:{}", opened(path, caller, folder)),
         _ => source.to_string(),
     };
     for route in declared_models {
@@ -118,6 +140,23 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
     for secret in secrets {
         let (from, hosts) = (source(&secret.from), describe::list(&secret.hosts));
         all.add("secrets", [format!("{}: {from} is sent to {hosts}", secret.name)]);
+    }
+    for ToolServer { name, transport, allow, prefix, origin: _ } in tools {
+        let key = |key: &str| format!("tools.{name}.{key}");
+        all.add(&key("allow"), allow.as_ref().map_or(&["(every tool)".to_owned()][..], Vec::as_slice));
+        all.unless_default(&key("prefix"), prefix.clone());
+        match transport {
+            Transport::Stdio { command, env, pass_env, capabilities, folder: _ } => {
+                all.add(&key("command"), describe::command(command));
+                all.add(&key("env"), env.iter().map(|(name, value)| format!("{name}={}", value.written())));
+                all.add(&key("pass_env"), pass_env);
+                all.add_grants(&key(""), capabilities, caller, folder);
+            }
+            Transport::Remote { url, key: keys } => {
+                all.add(&key("url"), [url]);
+                all.add(&key("key"), keys.iter().map(|key| format!("{} is sent to {url}", source(key))));
+            }
+        }
     }
     // The digest makes a changed script show among the changes.
     for script in policy.sources_of(Role::Script) {
@@ -129,7 +168,13 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         _ => None,
     });
     all.add("RUNS OUTSIDE THE BOX", commands);
+    let words: Vec<_> = approver.iter().map(|word| shell_word(&word.to_string_lossy()).to_string()).collect();
+    all.add("APPROVER, OUTSIDE THE BOX", Some(words.join(" ")).filter(|line| !line.is_empty()));
     all.0
+}
+
+fn paths(grants: &[Grant<PathBuf>]) -> Vec<String> {
+    grants.iter().map(|grant| text(&grant.value)).collect()
 }
 
 /// A granted path, with what its name may not tell.

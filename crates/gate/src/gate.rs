@@ -320,6 +320,7 @@ pub(crate) fn decided<'a>(actor: &'a Actor, subject: &'a Subject, decision: &'a 
     event.verdict = Some(match decision.verdict {
         Verdict::Allow => record::Verdict::Allow,
         Verdict::Deny => record::Verdict::Deny,
+        Verdict::Ask => record::Verdict::Deny,
         Verdict::Absent => record::Verdict::Absent,
     });
     event.quiet = decision.quiet && decision.verdict == Verdict::Deny;

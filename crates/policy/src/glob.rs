@@ -10,6 +10,20 @@ pub(crate) fn name_covers(pattern: &str, inner: &str) -> bool {
     wildcard(pattern.chars(), inner.chars(), |p| *p == '*', |p, c| p == c || *p == '?' && *c != '*')
 }
 
+/// Whether two globs may match the same name. It errs towards yes.
+pub(crate) fn names_meet(one: &str, other: &str) -> bool {
+    fn agree(one: impl Iterator<Item = char>, other: impl Iterator<Item = char>) -> bool {
+        one.zip(other)
+            .take_while(|(a, b)| *a != '*' && *b != '*')
+            .all(|(a, b)| a == b || a == '?' || b == '?')
+    }
+    match (one.contains(['*', '?']), other.contains(['*', '?'])) {
+        (_, false) => name_matches(one, other),
+        (false, _) => name_matches(other, one),
+        _ => agree(one.chars(), other.chars()) && agree(one.chars().rev(), other.chars().rev()),
+    }
+}
+
 /// Matches a path name by name. A `**` between slashes is any number of names, or none.
 pub(crate) fn path_matches(pattern: &str, text: &str) -> bool {
     let names = |path| str::split(path, '/').filter(|name: &&str| !name.is_empty());

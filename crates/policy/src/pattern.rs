@@ -1,17 +1,18 @@
-//! Subjects with globs in them, as `quiet` lists them.
+//! Subjects with globs in them, as `quiet`, `ask` and `[flow]` list them.
 
 use std::path::{Component, Path, PathBuf};
 use std::{fmt, fs};
 
-use crate::glob::{name_matches, path_matches};
+use crate::glob::{name_matches, names_meet, path_matches};
 use crate::host::{authority_of, parse_port};
 use crate::manifest::expand_path;
 use crate::requests::HttpPattern;
 use crate::subject::split_kind;
-use crate::{Caller, Error, Host, Subject, resolve};
+use crate::{Caller, Error, Host, HostRule, Hosts, RequestPattern, Subject, resolve};
 
 /// With the bound on a path, this bounds the time of one match.
 const MAX_PATTERN: usize = 512;
+const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 const GLOB: [char; 2] = ['*', '?'];
 
 /// A set of subjects of one kind.
@@ -33,7 +34,8 @@ enum Target {
         port: Option<u16>,
     },
     Name(String),
-    Http(HttpPattern),
+    /// With its two halves: a `Host` target, and the method and path.
+    Http(HttpPattern, Box<(Target, RequestPattern)>),
 }
 
 impl Pattern {
@@ -45,7 +47,7 @@ impl Pattern {
         let (kind, target) = split_kind(text.trim())?;
         let target = match (kind, target.trim()) {
             ("host", text) => host(text)?,
-            ("http", text) => Target::Http(HttpPattern::parse(text)?),
+            ("http", text) => http(HttpPattern::parse(text)?)?,
             ("exec", name) if !name.contains(['/', '$']) => {
                 Target::Path { base: "/".into(), glob: format!("**/{name}") }
             }
@@ -61,19 +63,90 @@ impl Pattern {
             return false;
         }
         match (&self.target, subject) {
-            // A denied name fails at its lookup, before any port is known, so a lookup matches any port.
-            (Target::Host { glob, port: wanted }, Subject::Host { host, port }) => {
-                (wanted.is_none() || port.is_none() || wanted == port)
-                    && (name_matches(glob, &host.to_string()) || glob == "localhost" && host.is_loopback())
-            }
+            (Target::Host { .. }, Subject::Host { host, port }) => self.target.has_host(host, *port),
             (Target::Path { base, glob }, _) => subject
                 .path()
                 .and_then(|path| path.strip_prefix(base).ok())
                 .is_some_and(|below| glob.is_empty() || path_matches(glob, &below.to_string_lossy())),
             (Target::Name(glob), _) => name_matches(glob, &subject.target()),
-            (Target::Http(pattern), Subject::Http { method, url }) => pattern.matches(method, url),
-            (Target::Host { .. } | Target::Http(_), _) => false,
+            (Target::Http(pattern, _), Subject::Http { method, url }) => pattern.matches(method, url),
+            (Target::Host { .. } | Target::Http(..), _) => false,
         }
+    }
+}
+
+impl Pattern {
+    /// The word before the colon.
+    pub fn kind(&self) -> &'static str {
+        self.kind
+    }
+
+    /// For a list that holds things back: a request whose path cannot be read counts as named.
+    pub(crate) fn may_match(&self, subject: &Subject) -> bool {
+        let is_readable = |path| "* /**".parse().is_ok_and(|any: RequestPattern| any.allows("GET", path));
+        self.matches(subject)
+            || matches!(subject, Subject::Http { url, .. }
+                if self.names_requests_to(&url.site.host, url.site.port) && !is_readable(&url.path))
+    }
+
+    /// For a list that lets things through: a request counts only if every reading of its path is named.
+    pub(crate) fn surely_matches(&self, subject: &Subject) -> bool {
+        self.matches(subject)
+            && match (&self.target, subject) {
+                (Target::Http(_, halves), Subject::Http { method, url }) => {
+                    halves.1.allows(method, &url.path)
+                }
+                _ => true,
+            }
+    }
+
+    pub(crate) fn names_host(&self, host: &Host, port: u16) -> bool {
+        self.target.has_host(host, Some(port))
+    }
+
+    pub(crate) fn names_requests_to(&self, host: &Host, port: u16) -> bool {
+        matches!(&self.target, Target::Http(_, halves) if halves.0.has_host(host, Some(port)))
+    }
+
+    pub(crate) fn names_socket(&self, path: PathBuf) -> bool {
+        self.matches(&Subject::Socket(path))
+    }
+
+    /// Whether it names the host, or some requests to it.
+    pub(crate) fn touches_host(&self, host: &Host, port: u16) -> bool {
+        self.names_host(host, port) || self.names_requests_to(host, port)
+    }
+
+    /// As [`Pattern::touches_host`], for any host that the rule may cover.
+    pub(crate) fn touches_rule(&self, rule: &HostRule) -> bool {
+        let site = if let Target::Http(_, halves) = &self.target { &halves.0 } else { &self.target };
+        let Target::Host { glob, port } = site else { return false };
+        port.is_none_or(|port| rule.ports().contains(&port))
+            && match &rule.hosts {
+                Hosts::Exact(host) => site.has_host(host, None),
+                Hosts::Below(top) => names_meet(glob, &format!("*.{top}")),
+                Hosts::Any => !LOOPBACK.contains(&glob.as_str()),
+            }
+    }
+
+    /// Of a `read:` pattern: the file or folder that holds all that it names.
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        match &self.target {
+            Target::Path { base, .. } if self.kind == "read" => Some(base),
+            _ => None,
+        }
+    }
+}
+
+impl Target {
+    /// A denied name fails at its lookup, before any port is known, so a lookup matches any port.
+    fn has_host(&self, host: &Host, port: Option<u16>) -> bool {
+        let Target::Host { glob, port: wanted } = self else { return false };
+        (wanted.is_none() || port.is_none() || *wanted == port)
+            && match host.is_loopback() {
+                true => LOOPBACK.iter().any(|name| name_matches(glob, name)),
+                false => name_matches(glob, &host.to_string()),
+            }
     }
 }
 
@@ -86,9 +159,17 @@ impl fmt::Display for Pattern {
             Target::Host { glob, port: Some(port) } if glob.contains(':') => write!(f, "[{glob}]:{port}"),
             Target::Host { glob, port: Some(port) } => write!(f, "{glob}:{port}"),
             Target::Host { glob, port: None } | Target::Name(glob) => f.write_str(glob),
-            Target::Http(pattern) => pattern.fmt(f),
+            Target::Http(pattern, _) => pattern.fmt(f),
         }
     }
+}
+
+fn http(pattern: HttpPattern) -> Result<Target, Error> {
+    let whole = pattern.to_string();
+    let (method, url) = whole.split_once(' ').unwrap_or_default();
+    let url = url.trim_start_matches("https://").trim_start_matches("http://");
+    let (authority, path) = url.split_once('/').unwrap_or((url, ""));
+    Ok(Target::Http(pattern, Box::new((host(authority)?, format!("{method} /{path}").parse()?))))
 }
 
 fn host(text: &str) -> Result<Target, Error> {

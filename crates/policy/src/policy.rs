@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,10 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::{GitRule, HostName, HostRule, HttpRule, ModelRoute, Money, Pattern, Secret, Template};
+use crate::{
+    Flow, GitRule, HostName, HostRule, HttpRule, Leak, ModelRoute, Money, Pattern, Secret, Template,
+    ToolServer,
+};
 
 /// Where a rule came from.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,7 +55,7 @@ pub struct Grant<T> {
 }
 
 /// A manifest with all that it extends, and the flags on top.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Policy {
     pub agent: Agent,
     pub capabilities: Capabilities,
@@ -60,6 +64,15 @@ pub struct Policy {
     pub observe: Observe,
     /// Denials that are expected, and so never fail a run.
     pub quiet: Vec<Grant<Pattern>>,
+    /// Steps that wait for a person, if they are allowed at all.
+    pub ask: Vec<Grant<Pattern>>,
+    /// 0 refuses at once.
+    pub ask_timeout_sec: u64,
+    /// A command that may answer in the person's place. Empty: none.
+    pub approver: Vec<OsString>,
+    pub tools: Vec<ToolServer>,
+    pub flow: Flow,
+    pub leak: Option<Leak>,
     pub network: Network,
     /// The routes in use.
     pub models: Vec<ModelRoute>,
@@ -71,6 +84,32 @@ pub struct Policy {
     pub git: Vec<GitRule>,
     /// The manifest first, then the files that it pulls in.
     pub sources: Vec<Source>,
+}
+
+impl Default for Policy {
+    fn default() -> Policy {
+        Policy {
+            agent: Agent::default(),
+            capabilities: Capabilities::default(),
+            limits: Limits::default(),
+            on_denial: OnDenial::default(),
+            observe: Observe::default(),
+            quiet: Vec::new(),
+            ask: Vec::new(),
+            ask_timeout_sec: 600,
+            approver: Vec::new(),
+            tools: Vec::new(),
+            flow: Flow::default(),
+            leak: None,
+            network: Network::default(),
+            models: Vec::new(),
+            declared_models: Vec::new(),
+            secrets: Vec::new(),
+            http: Vec::new(),
+            git: Vec::new(),
+            sources: Vec::new(),
+        }
+    }
 }
 
 impl Policy {
@@ -108,7 +147,7 @@ impl fmt::Debug for Source {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     Manifest,
-    /// A `command:` source names it, and it lies beside a manifest.
+    /// A `command:` source, the approver or a tool server runs it.
     Script,
     /// One of `ca_files`.
     Authority,
@@ -263,8 +302,8 @@ choice! {
     Nested { None = "none", Userns = "userns", Mounts = "mounts" }
 }
 choice! {
-    /// What a denial does to the exit status.
-    OnDenial { Fail = "fail", Warn = "warn", Abort = "abort" }
+    /// What a denial does to the exit status. `Ask` is as `Fail`, but an undeclared host waits for a person.
+    OnDenial { Fail = "fail", Warn = "warn", Abort = "abort", Ask = "ask" }
 }
 choice! {
     /// Which system calls are recorded.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::{Host, HostRule, Network, Origin, Policy, Template};
+use crate::{Host, HostRule, Network, Origin, Policy, Template, Transport};
 
 /// Where stockade reads a key.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -44,11 +44,15 @@ impl Secret {
 }
 
 impl Policy {
-    /// Every source that a route or a secret names, with the table that names it.
+    /// Every source that a route, a secret or a tool server names, with the table that names it.
     pub fn key_sources(&self) -> impl Iterator<Item = (&KeySource, &Origin)> {
         let keys =
             self.declared_models.iter().flat_map(|route| route.key.iter().map(|key| (key, &route.origin)));
-        keys.chain(self.secrets.iter().map(|secret| (&secret.from, &secret.origin)))
+        let remote = self.tools.iter().filter_map(|server| match &server.transport {
+            Transport::Remote { key, .. } => Some(key.iter().map(|key| (key, &server.origin))),
+            Transport::Stdio { .. } => None,
+        });
+        keys.chain(self.secrets.iter().map(|secret| (&secret.from, &secret.origin))).chain(remote.flatten())
     }
 
     /// `[network] proxy` without its credentials, but with the variables that went into it.

@@ -31,7 +31,7 @@ pub enum Subject {
         url: Url,
     },
     Model(String),
-    /// A tool that a model's provider runs.
+    /// A tool of an MCP server, with its prefix, or one that a model's provider runs.
     Tool(String),
 }
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::{Decision, Rules, Verdict, fix};
 use crate::address::{Reach, reach};
-use crate::{Flag, Grant, Host, HostRule, Hosts, Subject};
+use crate::{Flag, Grant, Host, HostRule, Hosts, Pattern, Subject};
 
 impl HostRule {
     /// Whether the rule names `host` on `port`.
@@ -14,16 +14,32 @@ impl HostRule {
 }
 
 impl Rules {
-    /// Whether an HTTP rule, a git rule or a secret needs to see the requests to a host.
+    /// Whether a rule, a secret or the leak meter needs to see the requests to a host.
     pub fn inspects(&self, host: &Host, port: u16) -> bool {
         let policy = &self.policy;
         policy.http.iter().any(|rule| rule.host.covers(host, port))
             || policy.git.iter().any(|rule| rule.repo.host_rule().covers(host, port))
             || policy.secrets.iter().any(|secret| secret.is_for(host, port))
+            || self.lists_requests_to(host, port)
+            || policy.leak.is_some()
+                && !self.may_receive(&Subject::Host { host: host.clone(), port: Some(port) })
     }
 
     pub fn inspects_any(&self) -> bool {
         !(self.policy.http.is_empty() && self.policy.git.is_empty() && self.policy.secrets.is_empty())
+            || self.policy.leak.is_some()
+            || self.listed().any(|entry| entry.kind() == "http")
+    }
+
+    /// Whether `ask` or `[flow]` tells some requests to a host from others.
+    pub(crate) fn lists_requests_to(&self, host: &Host, port: u16) -> bool {
+        self.listed().any(|entry| entry.names_requests_to(host, port))
+    }
+
+    fn listed(&self) -> impl Iterator<Item = &Pattern> {
+        let (ask, flow) = (&self.policy.ask, &self.policy.flow);
+        let lists = [ask, &flow.private, &flow.may_receive, &flow.trusted, &flow.untrusted];
+        lists.into_iter().flatten().map(|entry| &entry.value)
     }
 
     /// Where `[network] resolve` sends a connection. A pin grants nothing by itself.

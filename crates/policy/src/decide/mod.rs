@@ -1,5 +1,7 @@
 //! The one place that says whether a subject is allowed, why, and what would change that.
 
+mod asking;
+mod breaker;
 mod devices;
 mod files;
 mod fix;
@@ -8,6 +10,7 @@ mod models;
 mod probes;
 mod remedy;
 mod syscalls;
+mod tools;
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
@@ -32,6 +35,8 @@ pub enum Found {
 pub enum Verdict {
     Allow,
     Deny,
+    /// Allowed once a person agrees.
+    Ask,
     /// The path does not exist on the host either, so no grant would help.
     Absent,
 }
@@ -129,7 +134,7 @@ impl Rules {
             Subject::Write(path) => self.write(path, found, attempt.effect),
             Subject::Exec(path) => self.exec(path, found),
             Subject::Socket(path) => self.socket(path, found),
-            Subject::Host { host, port } => self.host(host, *port),
+            Subject::Host { host, port } => self.reach(host, *port),
             Subject::Publish(port) => self.publish(*port),
             Subject::Device(name) => self.device(name),
             Subject::Syscall(name) => syscalls::decide(name, self.policy.agent.nested),
@@ -139,7 +144,7 @@ impl Rules {
         };
         let is_probe =
             decision.verdict == Verdict::Deny && probes::is_harmless_attempt(subject, attempt, &self.view);
-        self.settle(decision.quiet_if(is_probe), subject)
+        self.settle(self.asked(subject, decision).quiet_if(is_probe), subject)
     }
 
     /// Whether a denial of `subject` is expected: the manifest says so, or it is a harmless probe.

@@ -29,7 +29,7 @@ impl Rules {
         }
     }
 
-    pub(super) fn tool(&self, name: &str) -> Decision {
+    pub(super) fn hosted_tool(&self, name: &str) -> Decision {
         let routes = &self.policy.models;
         let add = format!("add {} to hosted_tools, under [[models]]", toml_string(name));
         match (routes.iter().find(|route| route.allows_hosted(name)), routes.first()) {
@@ -39,9 +39,8 @@ impl Rules {
             (None, Some(first)) => {
                 Decision::deny("not declared in hosted_tools").fix(format!("{add} ({})", first.origin))
             }
-            (None, None) => {
-                Decision::deny("no model route is declared").fix(format!("{ADD_ROUTE}; then {add}"))
-            }
+            (None, None) => Decision::deny("no tool server and no model route is declared")
+                .fix(format!("add a [tools.NAME] table; or, for a provider's tool, {ADD_ROUTE}; then {add}")),
         }
     }
 }

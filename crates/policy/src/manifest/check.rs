@@ -1,6 +1,6 @@
 //! Refuses settings that cannot hold together. Profiles and flags can add to a policy, so this follows each.
 
-use crate::{Api, Error, KeySource, Nested, Policy};
+use crate::{Api, Error, KeySource, Nested, Observe, Policy};
 
 impl Policy {
     /// Refuses settings that nothing on top of them could mend.
@@ -12,6 +12,15 @@ impl Policy {
             ))
             .hint("remove the exec list, or set nested = \"userns\""));
         }
+        if let Some(entry) = self.ask.iter().find(|entry| entry.value.kind() == "exec")
+            && !self.sees(Observe::Light)
+        {
+            return Err(Error::new(format!(
+                "`ask` names a program ({}), and with observe = \"off\" nothing sees one start",
+                entry.origin
+            ))
+            .hint("set observe = \"light\", or remove the entry"));
+        }
         self.check_prices()?;
         self.check_variables()
     }
@@ -19,6 +28,14 @@ impl Policy {
     /// As [`Policy::check`], once nothing more goes on top.
     pub fn check_whole(&self) -> Result<(), Error> {
         self.check()?;
+        if self.leak.as_ref().is_some_and(|leak| leak.watch.is_empty()) {
+            let set = ["max_bytes", "max_percent", "watch"]
+                .iter()
+                .find_map(|key| self.origin_of(&format!("leak.{key}"), None));
+            let at = set.map(|origin| format!(" ({origin})")).unwrap_or_default();
+            return Err(Error::new(format!("[leak]{at} watches nothing"))
+                .hint("add watch = [\"./src\"], or remove the table"));
+        }
         match self.budgets().find(|key| key.contains("_per_")) {
             Some(key) if self.agent.name.is_none() => Err(Error::new(format!(
                 "{} adds up the runs of one agent, and this one has no name",

@@ -141,7 +141,7 @@ impl<'a> Field<'a> {
     pub(super) fn list(&self) -> Result<Vec<Field<'a>>, Error> {
         let Some(Value::Array(list)) = self.value else {
             let entries: Vec<String> = match (self.string(), self.value.and_then(Value::as_integer)) {
-                (Some(text), _) if self.name.ends_with("command") => {
+                (Some(text), _) if self.name.ends_with("command") || self.name == "approver" => {
                     text.split_whitespace().map(toml_string).collect()
                 }
                 (Some(text), _) => text.split(',').map(|entry| toml_string(entry.trim())).collect(),
@@ -225,6 +225,29 @@ impl<'a> Field<'a> {
 
     pub(super) fn limit(&self) -> Result<u64, Error> {
         self.number(values::MAX_LIMIT)
+    }
+
+    /// As [`Field::limit`], where 0 has a meaning too.
+    pub(super) fn count(&self) -> Result<u64, Error> {
+        match self.value.and_then(Value::as_integer).map(u64::try_from) {
+            Some(Ok(number)) if number <= values::MAX_LIMIT => Ok(number),
+            Some(_) => Err(self.at_value(
+                Error::new(format!("`{}` must be from 0 to {}", self.name, values::MAX_LIMIT))
+                    .hint("no value means \"unlimited\"; leave it out for the default"),
+            )),
+            None => self.limit(),
+        }
+    }
+
+    pub(super) fn percent(&self) -> Result<f64, Error> {
+        let hint = "write a share of the watched bytes as 2.5, with no quotes and no %";
+        let percent = match self.value {
+            Some(Value::Float(percent)) => *percent.value(),
+            Some(Value::Integer(percent)) => *percent.value() as f64,
+            _ => return Err(self.must_be("a number", hint)),
+        };
+        let error = Error::new(format!("`{}` must be from 0 to 100", self.name)).hint(hint);
+        Some(percent).filter(|it| (0.0..=100.0).contains(it)).ok_or_else(|| self.at_value(error))
     }
 
     pub(super) fn switch(&self) -> Result<bool, Error> {

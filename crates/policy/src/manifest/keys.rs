@@ -2,8 +2,8 @@
 
 use super::entry::Part;
 use super::field::Field;
-use super::{egress, routes, settings, values};
-use crate::{Error, Grant, Home, Loopback, Nested, Observe, OnDenial, Pattern, Policy, Template};
+use super::{egress, flow, routes, settings, tools, values};
+use crate::{Assume, Error, Grant, Home, Loopback, Nested, Observe, OnDenial, Pattern, Policy, Template};
 
 /// One key of a manifest.
 pub struct Key {
@@ -34,6 +34,12 @@ pub enum Kind {
     Choice(&'static [&'static str]),
     /// A whole number, at least 1.
     Number,
+    /// A whole number, which may be 0.
+    Count,
+    /// A number from 0 to 100.
+    Percent,
+    /// A table with the keys of `[capabilities]`, but for `publish`.
+    Capabilities,
     /// A list of strings.
     List,
     /// A list of port numbers.
@@ -95,6 +101,7 @@ pub static KEYS: &[Key] = &[
     key("", "secrets", Kind::Named(egress::SECRET), "Variables that hold a placeholder in the box, and the real value on the way out.", egress::secrets),
     key("", "http", Kind::Tables(egress::HTTP), "Rules for a host's requests, by method and path.", egress::http),
     key("", "git", Kind::Tables(egress::GIT), "Rules for git over HTTP, by repository and ref.", egress::git),
+    key("", "tools", Kind::Named(tools::PARTS), "MCP servers whose tools the box may call.", tools::set),
 
     scalar!("agent", "name", Kind::Text, "The agent's name, in records and for its persistent home.",
         |p, f| p.agent.name = Some(f.read(values::agent_name)?)),
@@ -147,7 +154,7 @@ pub static KEYS: &[Key] = &[
         |p, f| p.limits.max_record_mb = f.limit()?),
     scalar!("limits", "max_upload_kb", Kind::Number, "KiB sent to hosts.",
         |p, f| p.limits.max_upload_kb = Some(f.limit()?)),
-    scalar!("limits", "max_steps", Kind::Number, "Model calls.",
+    scalar!("limits", "max_steps", Kind::Number, "Tool and model calls.",
         |p, f| p.limits.max_steps = Some(f.limit()?)),
     scalar!("limits", "max_tokens", Kind::Number, "Tokens of all model calls, in and out.",
         |p, f| p.limits.max_tokens = Some(f.limit()?)),
@@ -158,12 +165,35 @@ pub static KEYS: &[Key] = &[
     scalar!("limits", "max_cost_usd_per_month", Kind::Usd, "US dollars a month, over all runs of this agent.",
         |p, f| p.limits.max_cost_usd_per_month = Some(f.budget()?)),
 
-    scalar!("policy", "on_denial", Kind::Choice(OnDenial::WORDS), "Whether a denial turns exit status 0 into 123, only warns, or ends the run.",
+    scalar!("policy", "on_denial", Kind::Choice(OnDenial::WORDS), "Whether a denial turns exit status 0 into 123, only warns, or ends the run. With \"ask\", an undeclared host waits for a person.",
         |p, f| p.on_denial = f.choice(OnDenial::WORDS, OnDenial::from_word)?),
     scalar!("policy", "observe", Kind::Choice(Observe::WORDS), "Which system calls are recorded.",
         |p, f| p.observe = f.choice(Observe::WORDS, Observe::from_word)?),
     key("policy", "quiet", Kind::List, "Denials that are expected, and never fail a run.",
         |p, f| f.add_to(&mut p.quiet, |text| Pattern::parse(text, f.folder(), f.caller))),
+    key("policy", "ask", Kind::List, "Tools, requests, hosts, programs and models that wait for a person each time.",
+        |p, f| flow::add(f, &mut p.ask, flow::ASKED)),
+    scalar!("policy", "ask_timeout_sec", Kind::Count, "Seconds that a step may wait. 0 refuses at once.",
+        |p, f| p.ask_timeout_sec = f.count()?),
+    key("policy", "approver", Kind::List, "A command, run outside the box, that may answer in the person's place.", tools::approver),
+
+    key("flow", "private", Kind::List, "Paths, hosts and tools that hold private data.",
+        |p, f| flow::add(f, &mut p.flow.private, flow::SOURCES)),
+    key("flow", "may_receive", Kind::List, "The ways out that private data may take.",
+        |p, f| flow::add(f, &mut p.flow.may_receive, flow::WAYS_OUT)),
+    scalar!("flow", "assume", Kind::Choice(Assume::WORDS), "Whether a run counts as having read somebody else's words from its start.",
+        |p, f| p.flow.assume = f.choice(Assume::WORDS, Assume::from_word)?),
+    key("flow", "trusted", Kind::List, "Hosts and tools whose words are ours.",
+        |p, f| flow::add(f, &mut p.flow.trusted, flow::SPEAKERS)),
+    key("flow", "untrusted", Kind::List, "Paths that hold somebody else's words, and exceptions to `trusted`.",
+        |p, f| flow::add(f, &mut p.flow.untrusted, flow::SOURCES)),
+
+    key("leak", "watch", Kind::List, "Files and folders whose content is metered on its way out.",
+        |p, f| f.add_paths_to(&mut p.leak.get_or_insert_default().watch)),
+    scalar!("leak", "max_bytes", Kind::Count, "Bytes of watched content that may leave in one run.",
+        |p, f| p.leak.get_or_insert_default().max_bytes = Some(f.count()?)),
+    scalar!("leak", "max_percent", Kind::Percent, "The share of the watched content that may leave in one run.",
+        |p, f| p.leak.get_or_insert_default().max_percent = Some(f.percent()?)),
 
     key("network", "resolve", Kind::Pairs, "Fixed addresses for host names.", resolve),
     scalar!("network", "loopback", Kind::Choice(Loopback::WORDS), "Which ports of its own loopback the box may use.",
@@ -188,7 +218,7 @@ fn command(policy: &mut Policy, field: &Field) -> Result<(), Error> {
     Ok(())
 }
 
-fn words(field: &Field) -> Result<Vec<Template>, Error> {
+pub(super) fn words(field: &Field) -> Result<Vec<Template>, Error> {
     let words = field.list()?;
     let Some((program, arguments)) = words.split_first() else {
         return Err(

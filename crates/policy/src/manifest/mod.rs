@@ -7,12 +7,14 @@ mod entry;
 mod field;
 mod file;
 mod flags;
+mod flow;
 mod keys;
 mod named;
 mod profiles;
 mod routes;
 mod settings;
 mod sources;
+mod tools;
 mod unknown;
 mod values;
 
@@ -114,6 +116,7 @@ impl Loader<'_> {
             }
         }
         sources::pull_in(&mut policy, self.caller)?;
+        flow::locate(&mut policy);
         policy.check()?;
         Ok(policy)
     }

@@ -180,7 +180,7 @@ fn url(text: &str) -> Result<Url, Error> {
     Ok(Url { site, path: path.trim_end_matches('/').to_owned() })
 }
 
-fn glob(text: &str) -> Result<String, Error> {
+pub(super) fn glob(text: &str) -> Result<String, Error> {
     match text.trim() {
         glob if glob.is_empty() || glob.len() > MAX_GLOB || glob.contains(is_unsafe) => {
             Err(Error::new(format!("a name here is 1 to {MAX_GLOB} bytes of visible text")))

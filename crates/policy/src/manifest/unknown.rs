@@ -4,15 +4,11 @@ use super::keys::{KEYS, Key};
 use crate::Error;
 
 /// Keys that are planned, by table. Ignoring one would promise a protection that is not there.
-const NOT_BUILT: &[(&str, &[&str])] = &[
-    ("", &["tools", "flow", "leak", "delegates", "agents", "channels", "never"]),
-    ("agent", &["image"]),
-    ("policy", &["ask", "ask_timeout_sec", "approver"]),
-];
+const NOT_BUILT: &[(&str, &[&str])] =
+    &[("", &["delegates", "agents", "channels", "never"]), ("agent", &["image"])];
 
 /// Values that are planned, by key.
-const VALUES_NOT_BUILT: &[(&str, &[&str])] =
-    &[("backend", &["landlock", "kubernetes", "openshell"]), ("on_denial", &["ask"])];
+const VALUES_NOT_BUILT: &[(&str, &[&str])] = &[("backend", &["landlock", "kubernetes", "openshell"])];
 
 /// Words that mean a key without looking like it. Most are the names of its flag.
 const OTHER_WORDS: &[(&str, &[&str])] = &[
@@ -33,6 +29,8 @@ const OTHER_WORDS: &[(&str, &[&str])] = &[
     ("allow", &["model", "models"]),
     ("from", &["source", "value", "env"]),
     ("repo", &["repository", "url"]),
+    ("ask_timeout_sec", &["ask_timeout"]),
+    ("tools", &["mcp", "mcp_servers", "mcpservers"]),
     ("push", &["branches", "refs"]),
 ];
 

@@ -21,9 +21,7 @@ pub use url::{Site, Url};
 pub(crate) use within::escapes;
 
 use self::readings::Readings;
-use crate::{
-    Decision, Found, Grant, Host, HostRule, Origin, Rules, Subject, Verdict, printable, toml_string,
-};
+use crate::{Decision, Grant, Host, HostRule, Origin, Rules, Subject, Verdict, printable, toml_string};
 
 /// How many names a reason or a fix lists.
 const MAX_LISTED: usize = 20;
@@ -98,7 +96,7 @@ impl Rules {
 
     fn judge(&self, method: &str, url: &Url, content: &Content) -> Decision {
         let Site { host, port, .. } = &url.site;
-        let reach = self.decide(&Subject::Host { host: host.clone(), port: Some(*port) }, Found::InBox);
+        let reach = self.reach(host, Some(*port));
         let tables = self.tables(host, *port);
         if reach.verdict != Verdict::Allow || tables.is_empty() {
             return reach;

@@ -4,6 +4,7 @@
 //! about each of those, and about one name that neither holds.
 
 mod files;
+mod flow;
 mod hosts;
 mod keys;
 mod settings;
@@ -52,6 +53,7 @@ impl Rules {
             }
         }
         escapes.extend(keys::compare(&self.policy, &ceiling.policy));
+        escapes.extend(flow::compare(&self.policy, &ceiling.policy));
         escapes.extend(settings::compare(&self.policy, &ceiling.policy));
         escapes
     }

@@ -24,6 +24,12 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         secrets: _,
         http: _,
         git: _,
+        ask: _,
+        ask_timeout_sec: _,
+        approver: _,
+        tools: _,
+        flow: _,
+        leak: _,
     } = policy;
     // These stay inside the box. The command's program counts as a path and as a program.
     let Agent { name, command: _, goal_command: _, settings: _, env: _, files: _, pass_env, home, nested } =
@@ -109,7 +115,7 @@ fn limit_origin(policy: &Policy, key: &str) -> Option<Origin> {
 fn severity(on_denial: OnDenial) -> u8 {
     match on_denial {
         OnDenial::Warn => 0,
-        OnDenial::Fail => 1,
+        OnDenial::Fail | OnDenial::Ask => 1,
         OnDenial::Abort => 2,
     }
 }
