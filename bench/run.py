@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what the box costs: start-up, file work, a download, memory, and tracing.
+"""Measures what the box costs: start-up, file work, a download, memory, tracing, and each service.
 
 Installs what is missing, builds the release binary, and measures as an ordinary user in a network
 namespace that has only loopback. Start-up is then measured as root too. Each figure is a median,
@@ -18,11 +18,14 @@ import sys
 from pathlib import Path
 
 import cases
+import gateway
+import inspected
 import place
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGES = ["bwrap=bubblewrap", "curl=curl", "git=git", "ip=iproute2", "nginx=nginx-light", "openssl=openssl"]
 PACKAGES += ["gcc=build-essential", "strace=strace", "/usr/bin/python3=python3"]
+PARTS = {"box": cases, "gateway": gateway, "inspected": inspected}
 
 
 def build() -> Path:
@@ -39,10 +42,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes: checks the bench, and measures little")
     parser.add_argument("--binary", type=Path, help="measure this binary, and build nothing")
+    parser.add_argument("--only", choices=PARTS, action="append", help="measure this part; may be repeated")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.isolated:
-        cases.measure_all(args.binary, place.QUICK if args.quick else place.FULL)
+        for name in args.only or PARTS:
+            if name == "box" or os.geteuid() != 0:
+                PARTS[name].measure_all(args.binary, place.QUICK if args.quick else place.FULL)
         return
 
     subprocess.run([CHECKOUT / "scripts/install-packages", *PACKAGES], check=True)
@@ -51,6 +57,7 @@ def main() -> None:
     sys.stdout.flush()
 
     command = [CHECKOUT / "scripts/isolate", sys.executable, "-B", __file__, "--isolated", "--binary", binary]
+    command += [f"--only={name}" for name in args.only or []]
     users = ["user", "root"] if can_be_root() else [""]
     for user in users:
         subprocess.run(command + ["--quick"] * args.quick, env=os.environ | {"STOCKADE_TEST_AS": user}, check=True)
