@@ -231,6 +231,7 @@ impl Account {
         let fields = [
             ("run", Some(run.id.clone())),
             ("agent", run.agent.clone()),
+            ("part of", run.parent.clone()),
             ("command", (!run.command.is_empty()).then(|| command_line(&run.command))),
             ("folder", run.cwd.clone()),
             ("manifest", facts.manifest.clone()),

@@ -238,6 +238,7 @@ fn describe(survey: &Survey, plan: &Plan, level: Observe) -> Start {
         command: policy.agent.command.iter().map(Template::written).collect(),
         cwd: survey.cwd.clone(),
         manifest: policy.sources.first().map(|source| source.path.clone()),
+        parent: None,
         backend: BACKEND.to_owned(),
         observe: level.to_string(),
         layers: stockade_sandbox::layers(plan).into_iter().map(str::to_owned).collect(),

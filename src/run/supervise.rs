@@ -103,6 +103,7 @@ pub fn supervise(
         true => End::new(DENIED, Ending::Denied),
         false => End::failed(ERROR, error),
     }));
+    gate.give_up_waiting("the run ended first");
     services.shut_down();
     Ok(end)
 }

@@ -1,16 +1,18 @@
 //! Asks the rules about a step, and records the answer before anyone can act on it.
 
 use std::borrow::Cow;
+use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use stockade_policy::{Decision, Found, Host, Observe, Rules, Subject, Verdict, shell_word};
+use stockade_policy::{Decision, Found, Host, Labels, Observe, Place, Rules, Subject, Verdict, shell_word};
 use stockade_record::{self as record, Actor, Ending, Error, Event, Fault, Ledger, Start, Writer, path_text};
 
-use crate::Summary;
+use crate::approval::Approvals;
 use crate::model::Spending;
 use crate::turns::Turns;
+use crate::{Denial, Summary};
 
 /// Shared by everything that watches or serves one box.
 pub struct Gate {
@@ -20,7 +22,15 @@ pub struct Gate {
     pub(crate) spending: Mutex<Spending>,
     /// Ends the box, under `on_denial = "abort"`.
     abort: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    /// Each of these two is taken before `log`, never after.
+    pub(crate) approvals: Mutex<Approvals>,
+    pub(crate) labels: Mutex<Labels>,
+    pub(crate) desk: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub(crate) keep_labels: OnceLock<KeepLabels>,
 }
+
+type Reword = Box<dyn Fn(&str) -> String + Send + Sync>;
+type KeepLabels = Box<dyn Fn(&Labels) -> io::Result<()> + Send + Sync>;
 
 /// A decided step.
 #[derive(Clone, Debug)]
@@ -40,6 +50,9 @@ pub(crate) struct Log {
     pub(crate) turns: Turns,
     writer: Writer,
     summary: Summary,
+    /// The denials that the program may be told of.
+    told: Summary,
+    reword: Option<Reword>,
     fault: Option<Fault>,
     finished: bool,
     /// The denials that can fail the run.
@@ -57,19 +70,65 @@ impl Gate {
             command: start.command,
             cwd: Some(path_text(&start.cwd)),
             manifest: start.manifest.as_deref().map(path_text),
+            parent: start.parent.map(Cow::from),
             backend: Some(start.backend.into()),
             layers: start.layers,
             observe: Some(start.observe.into()),
             ..Event::new("start", line)
         })?;
         let (turns, summary) = (Turns::default(), Summary::default());
-        let log = Log { turns, writer, summary, fault: None, finished: false, failing: 0, stopped: false };
-        Ok(Gate { rules, log: Mutex::new(log), spending: Mutex::default(), abort: OnceLock::new() })
+        let log = Log {
+            turns,
+            writer,
+            summary,
+            told: Summary::default(),
+            reword: None,
+            fault: None,
+            finished: false,
+            failing: 0,
+            stopped: false,
+        };
+        let gate = Gate {
+            labels: Mutex::new(rules.labels_at_start()),
+            rules,
+            log: Mutex::new(log),
+            spending: Mutex::default(),
+            abort: OnceLock::new(),
+            approvals: Mutex::default(),
+            desk: OnceLock::new(),
+            keep_labels: OnceLock::new(),
+        };
+        gate.note_labels(&Labels::default(), &gate.labels());
+        Ok(gate)
     }
 
     /// Keeps the cost of each model call in the agent's ledger, which the budgets for a day and a month need.
     pub fn keep_spend(&self, ledger: Ledger) {
         lock(&self.spending).ledger = Some(ledger);
+    }
+
+    /// Has each fix put in other words before it is recorded.
+    pub fn reword_fixes(&self, reword: impl Fn(&str) -> String + Send + Sync + 'static) {
+        self.log().reword = Some(Box::new(reword));
+    }
+
+    /// The denials so far, less those that would tell the program which files the host has.
+    pub fn denials_told(&self) -> Vec<Denial> {
+        self.log().told.denials.clone()
+    }
+
+    fn may_be_told(&self, event: &Event) -> bool {
+        let shown =
+            |place: &Place| matches!(place, Place::System | Place::Read | Place::Write | Place::Guarded);
+        match &*event.kind {
+            "read" | "socket" => false,
+            "write" | "exec" => self
+                .rules
+                .view
+                .covering(Path::new(&*event.target))
+                .is_some_and(|(_, entry)| shown(&entry.place)),
+            _ => true,
+        }
     }
 
     /// Whether a budget has refused a step.
@@ -86,7 +145,7 @@ impl Gate {
         let _ = self.abort.set(Box::new(end_box));
     }
 
-    /// Decides and records. A step that cannot be recorded is denied.
+    /// Decides and records. A step that cannot be recorded is denied, and so is one that would ask: see [`Gate::hold`].
     pub fn step(&self, actor: &Actor, subject: &Subject, found: Found) -> Step {
         self.settle(actor, subject, self.rules.decide(subject, found), Observe::Off)
     }
@@ -106,7 +165,25 @@ impl Gate {
         decision: Decision,
         level: Observe,
     ) -> Step {
-        match self.record(Event { call: call.map(Cow::from), ..decided(actor, subject, &decision) }, level) {
+        let about = Event { call: call.map(Cow::from), ..Event::default() };
+        self.conclude(about, actor, subject, self.judge(subject, decision), level)
+    }
+
+    /// Records the last word on a step, with the `turn`, `call` and `step` of `about`.
+    pub(crate) fn conclude(
+        &self,
+        about: Event,
+        actor: &Actor,
+        subject: &Subject,
+        mut decision: Decision,
+        level: Observe,
+    ) -> Step {
+        if decision.verdict == Verdict::Ask {
+            let reason = format!("{}, and this step cannot wait for a person", decision.reason);
+            decision = Decision { quiet: self.rules.expects(subject), ..refusal(reason, decision.fix) };
+        }
+        let Event { turn, call, step, .. } = about;
+        match self.record(Event { turn, call, step, ..decided(actor, subject, &decision) }, level) {
             Some(seq) => Step { seq, decision },
             None => Step { seq: 0, decision: unrecorded() },
         }
@@ -117,11 +194,15 @@ impl Gate {
         self.log().record(event)
     }
 
-    pub(crate) fn record(&self, event: Event, level: Observe) -> Option<u64> {
+    pub(crate) fn record(&self, mut event: Event, level: Observe) -> Option<u64> {
         let fails =
             event.verdict == Some(record::Verdict::Deny) && !event.quiet && self.rules.policy.sees(level);
         let mut log = self.log();
         log.failing += u64::from(fails);
+        if event.verdict == Some(record::Verdict::Deny) && self.may_be_told(&event) {
+            event.bound();
+            log.told.add(&event);
+        }
         let seq = log.record(event);
         drop(log);
         if fails && let Some(end_box) = self.abort.get() {
@@ -133,7 +214,7 @@ impl Gate {
     /// Decides on the address that an allowed name led to. Only a denial is recorded: the step that
     /// allowed the name has its event already.
     pub fn dial(&self, actor: &Actor, host: &Host, port: u16, address: IpAddr) -> Decision {
-        let mut decision = self.rules.decide_address(host, port, address);
+        let mut decision = self.dial_rules(host, port).decide_address(host, port, address);
         if decision.verdict != Verdict::Allow {
             let subject = Subject::Host { host: host.clone(), port: Some(port) };
             decision.quiet |= self.rules.expects(&subject);
@@ -270,6 +351,9 @@ impl Log {
     }
 
     fn append(&mut self, event: &mut Event) -> Option<u64> {
+        if let (Some(reword), Some(fix)) = (&self.reword, &mut event.fix) {
+            *fix = reword(fix).into();
+        }
         if event.turn == 0 {
             event.turn = self.turns.current;
         }
@@ -320,7 +404,7 @@ pub(crate) fn decided<'a>(actor: &'a Actor, subject: &'a Subject, decision: &'a 
     event.verdict = Some(match decision.verdict {
         Verdict::Allow => record::Verdict::Allow,
         Verdict::Deny => record::Verdict::Deny,
-        Verdict::Ask => record::Verdict::Deny,
+        Verdict::Ask => record::Verdict::Ask,
         Verdict::Absent => record::Verdict::Absent,
     });
     event.quiet = decision.quiet && decision.verdict == Verdict::Deny;

@@ -1,5 +1,7 @@
 //! The one place where a step is decided and recorded.
 
+mod approval;
+mod breaker;
 mod budget;
 mod gate;
 mod model;
@@ -7,6 +9,7 @@ pub mod personal;
 mod summary;
 mod turns;
 
+pub use approval::{Answer, AnswerError, MAX_DETAIL, Outcome, Pending, Waiting};
 pub use gate::{Gate, Step};
 pub use model::{ModelCall, Refusal, Reservation};
 pub use stockade_record::{Actor, Ending, Error, Fault, Start, Usage};

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use stockade_policy::{Decision, Found, Limits, ModelRoute, Money, Observe, Price, Subject, Verdict};
+use stockade_policy::{Decision, Limits, ModelRoute, Money, Observe, Price, Subject, Verdict};
 use stockade_record::{Actor, Cost, Event, Hold, Ledger, Taken, Usage};
 
+use crate::Pending;
 use crate::budget::{self, AMPLE_REPLY, Budget, Fit, LONGEST_REPLY, Rate, Wish};
 use crate::gate::{Gate, about, decided, lock, refusal, unrecorded};
 
@@ -31,11 +32,15 @@ pub struct ModelCall<'a> {
     pub choices: u64,
     /// How much personal data of each kind was masked in it.
     pub masked: BTreeMap<String, u64>,
+    /// The step in which a person approved this very call.
+    pub approved: Option<u64>,
 }
 
 #[derive(Debug)]
 pub enum Refusal {
     Denied(Decision),
+    /// Nothing is recorded. Hold the step, and if it is approved, ask again.
+    Ask(Decision),
     /// A budget is used up, so asking again is of no use.
     Spent(Decision),
     /// Calls in flight hold what this one needs. Nothing is recorded; ask again in a moment.
@@ -88,9 +93,20 @@ impl Gate {
     /// Decides on a model call, and sets aside the most that it can use. It is one step, and one turn.
     pub fn reserve(self: &Arc<Self>, actor: &Actor, call: &ModelCall) -> Result<Reservation, Refusal> {
         let subject = Subject::Model(call.model.to_owned());
-        let decision = self.rules().decide(&subject, Found::InBox);
-        if decision.verdict != Verdict::Allow {
-            return Err(Refusal::Denied(self.settle(actor, &subject, decision, Observe::Off).decision));
+        let routed = Decision {
+            verdict: Verdict::Allow,
+            ..refusal(format!("the route `{}` takes it", call.route.name), None)
+        };
+        let decision = match self.rules().breaker_for_route(&self.labels(), call.route, call.model) {
+            Some(closed) => closed,
+            None if !call.route.allows(call.model) => self.decide(&subject),
+            None if call.approved.is_some() => routed,
+            None => self.rules().asked(&subject, routed),
+        };
+        match decision.verdict {
+            Verdict::Allow => {}
+            Verdict::Ask => return Err(Refusal::Ask(decision)),
+            _ => return Err(Refusal::Denied(self.settle(actor, &subject, decision, Observe::Off).decision)),
         }
         let policy = &self.rules().policy;
         let chain = std::iter::successors(Some(call.route), |route| policy.fallback_of(route));
@@ -102,6 +118,7 @@ impl Gate {
             turn,
             route: Some(call.route.name.as_str().into()),
             endpoint: Some(call.endpoint.into()),
+            step: call.approved,
             output_cap: cap,
             masked: call.masked.clone(),
             ..decided(actor, &subject, &decision)
@@ -126,24 +143,59 @@ impl Gate {
         Ok(reservation)
     }
 
+    /// As [`Gate::hold`], for a tool call, which takes one of the run's steps unless the rules deny it.
+    pub fn hold_tool(
+        self: &Arc<Self>,
+        actor: &Actor,
+        subject: &Subject,
+        mut decision: Decision,
+        detail: impl FnOnce() -> String,
+    ) -> Pending {
+        if decision.verdict != Verdict::Deny {
+            let mut spending = lock(&self.spending);
+            let left = spending.step_left(&self.rules().policy.limits);
+            spending.steps += u64::from(left.is_ok());
+            drop(spending);
+            if let Err(reason) = left {
+                decision = self.spent("max_steps", &reason);
+            }
+        }
+        self.hold(actor, subject, decision, detail)
+    }
+
+    /// Records the end of the tool call that the step `opened` allowed.
+    pub fn tool_ended(&self, opened: u64, actor: &Actor, subject: &Subject, error: Option<&str>) {
+        self.note(Event { closes: Some(opened), error: error.map(Cow::from), ..about(actor, subject) });
+    }
+
+    fn spent(&self, key: &str, reason: &str) -> Decision {
+        lock(&self.spending).ran_out = true;
+        self.limit(key, reason, false);
+        refusal(format!("{key} is spent: {reason}"), Some(format!("raise {key} in [limits]")))
+    }
+
     fn fall_short(&self, actor: &Actor, subject: &Subject, short: Short) -> Refusal {
-        let deny = |reason, fix| self.settle(actor, subject, refusal(reason, fix), Observe::Off).decision;
+        let deny = |decision| self.settle(actor, subject, decision, Observe::Off).decision;
         match short {
             Short::Busy => Refusal::Busy,
-            Short::Ledger(cause) => Refusal::Denied(deny(format!("its cost cannot be kept: {cause}"), None)),
-            Short::Spent(key, reason) => {
-                lock(&self.spending).ran_out = true;
-                self.limit(key, &reason, false);
-                Refusal::Spent(deny(
-                    format!("{key} is spent: {reason}"),
-                    Some(format!("raise {key} in [limits]")),
-                ))
+            Short::Ledger(cause) => {
+                Refusal::Denied(deny(refusal(format!("its cost cannot be kept: {cause}"), None)))
             }
+            Short::Spent(key, reason) => Refusal::Spent(deny(self.spent(key, &reason))),
         }
     }
 }
 
 impl Spending {
+    fn step_left(&self, limits: &Limits) -> Result<(), String> {
+        match limits.max_steps {
+            Some(most) if self.steps >= most => {
+                Err(format!("the run has made its {most} model and tool calls"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Gives the call's turn, the cap to put on it, and what it holds.
     fn admit(
         &mut self,
@@ -151,12 +203,7 @@ impl Spending {
         call: &ModelCall,
         price: Option<Rate>,
     ) -> Result<(u64, Option<u64>, Held), Short> {
-        if let Some(most) = limits.max_steps.filter(|most| self.steps >= *most) {
-            return Err(Short::Spent(
-                "max_steps",
-                format!("the run has made its {most} model and tool calls"),
-            ));
-        }
+        self.step_left(limits).map_err(|reason| Short::Spent("max_steps", reason))?;
         let failed = |error: stockade_record::Error| Short::Ledger(error.to_string());
         let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
         let mut ledger = match self.ledger.as_mut().filter(|_| price.is_some()) {

@@ -71,7 +71,7 @@ pub struct Connections {
 impl Connections {
     /// Counts the event if it is the end of a connection.
     pub fn add(&mut self, event: &Event) {
-        if event.closes.is_some() && event.usage.is_none() {
+        if event.closes.is_some() && event.bytes_sent.is_some() {
             self.count += 1;
             self.bytes_sent = self.bytes_sent.saturating_add(event.bytes_sent.unwrap_or(0));
             self.bytes_received = self.bytes_received.saturating_add(event.bytes_received.unwrap_or(0));

@@ -29,6 +29,7 @@ pub struct Start {
     pub command: Vec<String>,
     pub cwd: PathBuf,
     pub manifest: Option<PathBuf>,
+    pub parent: Option<String>,
     pub backend: String,
     pub layers: Vec<String>,
     /// The level in force, which `--trace` and `--strict` raise.
@@ -57,6 +58,7 @@ pub enum Verdict {
     Allow,
     Deny,
     Absent,
+    Ask,
     /// Only read: a word that a later version wrote.
     #[serde(other)]
     Unknown,
@@ -123,7 +125,20 @@ pub struct Event<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Text<'a>,
 
+    // A step that waits, its `approval`, and its outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Text<'a>,
+
     // `start`
+    /// The run that started this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Text<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Text<'a>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -190,6 +205,7 @@ impl<'a> Event<'a> {
             &mut self.route,
             &mut self.call,
             &mut self.detail,
+            &mut self.by,
             &mut self.agent,
             &mut self.cwd,
             &mut self.manifest,

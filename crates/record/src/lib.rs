@@ -20,6 +20,6 @@ pub use run::{Overview, Run, State};
 pub use seal::Supervisor;
 pub use spend::{Cost, Usage};
 pub use store::Store;
-pub use text::{MAX_TEXT, path_text, printable_json};
+pub use text::{MAX_TEXT, digest, path_text, printable_json};
 pub use trace::Trace;
 pub use writer::Writer;

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::store::open_plain;
-use crate::text::{MAX_LINE, first_link, link};
+use crate::text::{MAX_LINE, digest, first_link};
 use crate::{Error, Event, FORMAT};
 
 const READ_BUFFER: usize = 64 * 1024;
@@ -95,7 +95,7 @@ impl Reader {
             Some(_) => {}
         }
         self.chain.events += u64::from(entry.is_some());
-        self.prev = link(&self.line);
+        self.prev = digest(&self.line);
         Ok(Some(Line { bytes: &self.line, entry }))
     }
 

@@ -49,6 +49,9 @@ pub struct Overview {
     pub agent: Option<String>,
     pub command: Vec<String>,
     pub cwd: Option<String>,
+    /// The run that started this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
     /// Why the state is `unreadable`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
@@ -107,6 +110,7 @@ impl Run {
             agent: None,
             command: Vec::new(),
             cwd: None,
+            parent: None,
             problem: None,
         };
         match self.glance(&mut overview) {
@@ -116,11 +120,12 @@ impl Run {
         overview
     }
 
-    /// As in `overview`, for less work.
-    pub(crate) fn start(&self) -> Timestamp {
+    /// Whether a person started it, not another run, and when. Less work than `overview`.
+    pub(crate) fn start(&self) -> (bool, Timestamp) {
         let path = self.folder.join(RECORD);
         let line = open_plain(&path).and_then(|file| first_line(&file)).ok().flatten();
-        line.and_then(|line| Some(parse(&line, &path).ok()??.time)).unwrap_or_else(|| self.made())
+        let first = line.as_ref().and_then(|line| parse(line, &path).ok()?);
+        first.map_or_else(|| (true, self.made()), |first| (first.event.parent.is_none(), first.time))
     }
 
     /// Stands in for the start of a run whose record does not give it.
@@ -145,6 +150,7 @@ impl Run {
         overview.start = first.time;
         overview.agent = first.event.agent.map(String::from);
         overview.cwd = first.event.cwd.map(String::from);
+        overview.parent = first.event.parent.map(String::from);
         overview.command = first.event.command;
 
         let line = last_line(&file).map_err(failed)?;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::text::link;
+use crate::text::digest;
 use crate::{Error, Ledger, Overview, Run, Writer, seal};
 
 pub(crate) const RECORD: &str = "record.jsonl";
@@ -50,7 +50,7 @@ impl Store {
         let name = if agent.len() <= 64 && agent.bytes().all(plain) {
             agent.to_owned()
         } else {
-            format!("={}", link(agent.as_bytes()))
+            format!("={}", digest(agent.as_bytes()))
         };
         Ledger::new(self.clone(), self.runs.with_file_name("spend").join(name), run)
     }

@@ -57,9 +57,9 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
     text
 }
 
-/// The `prev` of the line that follows `line`.
-pub(crate) fn link(line: &[u8]) -> String {
-    hex(&Sha256::digest(line))
+/// SHA-256, in hex. Of a line, it is the `prev` of the next.
+pub fn digest(bytes: &[u8]) -> String {
+    hex(&Sha256::digest(bytes))
 }
 
 /// The `prev` of the first line.

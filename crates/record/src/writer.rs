@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::seal::Seal;
 use crate::store::{RECORD, SEAL, create_private};
-use crate::text::{Printable, first_link, link};
+use crate::text::{Printable, digest, first_link};
 use crate::{Event, FORMAT, Fault, Trace, Verdict};
 
 /// How many bytes of harmless reads may wait for the next write.
@@ -128,7 +128,7 @@ impl Writer {
         if bytes > room {
             return Err(Fault::TooLarge);
         }
-        (self.seq, self.bytes, self.prev) = (seq, bytes, link(line));
+        (self.seq, self.bytes, self.prev) = (seq, bytes, digest(line));
         self.waiting.push(b'\n');
         Ok(())
     }

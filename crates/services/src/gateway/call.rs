@@ -62,11 +62,12 @@ async fn reserve(asked: &Asked<'_>, prompt: &Prompt) -> Result<Reservation, Faul
         least_output: prompt.size.least_output,
         choices: prompt.size.choices,
         masked: prompt.masked.clone(),
+        approved: None,
     };
     loop {
         match asked.shared.gate.reserve(asked.actor, &call) {
             Ok(reservation) => return Ok(reservation),
-            Err(Refusal::Denied(decision)) => return Err(Fault::denied(decision)),
+            Err(Refusal::Denied(decision) | Refusal::Ask(decision)) => return Err(Fault::denied(decision)),
             Err(Refusal::Spent(decision)) => return Err(Fault::spent(decision)),
             Err(Refusal::Busy) => tokio::time::sleep(BUSY_PAUSE).await,
         }
