@@ -162,6 +162,8 @@ fn encoded_tokens(value: &Value) -> Tokens {
 /// Words take about a token for four bytes. Digits, signs and other scripts take more.
 pub(super) fn text_tokens(text: &str) -> Tokens {
     let bytes = text.len() as u64;
-    let dense = text.bytes().filter(|byte| !byte.is_ascii_lowercase() && *byte != b' ').count() as u64;
+    // Summed as bytes and without branches, so that many are tested at once.
+    let is_dense = |byte: &u8| u8::from(!byte.is_ascii_lowercase() & (*byte != b' '));
+    let dense: u64 = text.as_bytes().chunks(128).map(|block| u64::from(block.iter().map(is_dense).sum::<u8>())).sum();
     Tokens { likely: (bytes + dense).div_ceil(4), most: bytes }
 }
