@@ -51,8 +51,31 @@ impl ModelRoute {
     }
 
     pub fn allows_hosted(&self, tool: &str) -> bool {
-        self.hosted_tools.iter().any(|glob| name_matches(glob, tool))
+        self.names_hosted(tool).is_some()
     }
+
+    /// The shortest spelling of a tool's type that `hosted_tools` holds.
+    pub fn names_hosted<'a>(&self, tool: &'a str) -> Option<&'a str> {
+        let is_named = |name: &&str| self.hosted_tools.iter().any(|glob| name_matches(glob, name));
+        [ModelRoute::hosted_name(tool), undated(tool), tool].into_iter().find(is_named)
+    }
+
+    /// The name of a hosted tool's type, which all its versions share.
+    pub fn hosted_name(tool: &str) -> &str {
+        match undated(tool) {
+            "mcp_toolset" => "mcp",
+            name => name.strip_suffix("_preview").unwrap_or(name),
+        }
+    }
+}
+
+/// Without a date such as `_20250305` or `_2025_08_26`.
+fn undated(tool: &str) -> &str {
+    let name = tool.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
+    tool.get(name.len()..)
+        .and_then(|tail| tail.find("_20"))
+        .and_then(|at| tool.get(..name.len() + at))
+        .unwrap_or(tool)
 }
 
 impl Policy {

@@ -93,6 +93,28 @@ fn hosted_tools_are_stripped_and_recorded_unless_named() {
 }
 
 #[test]
+fn could_agrees_with_the_gateway_on_dated_types() {
+    let scene = Scene::new();
+    let kinds =
+        ["web_search_20250305", "web_search_20260209", "web_search_preview_2025_03_11", "mcp_toolset"];
+    let requests = kinds.map(|kind| with(RESPONSES, json!({"tools": [{"type": kind}]})));
+    let could = |name: &str, is_allowed: bool| {
+        let command = scene.world.stockade(&["could", "--config", "../box.toml", &format!("tool:{name}")]);
+        command.env("PROVIDER_KEY", "made-up").output().code(i32::from(!is_allowed));
+    };
+    for (named, passing) in
+        [("'web_search'", [true, true, true, false]), ("'*_20250305', 'mcp'", [true, false, false, true])]
+    {
+        let calls = scene.call(&format!("hosted_tools = [{named}]"), 0, &requests);
+        assert_eq!(calls.seen.iter().map(|seen| seen["tools"].is_array()).collect::<Vec<_>>(), passing);
+        kinds.into_iter().zip(passing).for_each(|(kind, passes)| could(kind, passes));
+        for verdict in ["allow", "deny"] {
+            scene.world.targets("tool", verdict).iter().for_each(|name| could(name, verdict == "allow"));
+        }
+    }
+}
+
+#[test]
 fn tools_that_the_program_runs_pass() {
     let typed = |kinds: &[&str]| kinds.iter().map(|kind| json!({"type": kind})).collect::<Value>();
     let openai =

@@ -164,6 +164,7 @@ pub(super) fn text_tokens(text: &str) -> Tokens {
     let bytes = text.len() as u64;
     // Summed as bytes and without branches, so that many are tested at once.
     let is_dense = |byte: &u8| u8::from(!byte.is_ascii_lowercase() & (*byte != b' '));
-    let dense: u64 = text.as_bytes().chunks(128).map(|block| u64::from(block.iter().map(is_dense).sum::<u8>())).sum();
+    let dense: u64 =
+        text.as_bytes().chunks(128).map(|block| u64::from(block.iter().map(is_dense).sum::<u8>())).sum();
     Tokens { likely: (bytes + dense).div_ceil(4), most: bytes }
 }

@@ -103,8 +103,9 @@ struct Sieve<'a> {
 impl Sieve<'_> {
     /// Whether the route names the hosted tool of this type. If not, its fate is `otherwise`.
     fn passes(&mut self, kind: &str, otherwise: Fate) -> bool {
-        let name = name_of(kind);
-        let is_named = [name, undated(kind), kind].iter().any(|name| self.route.allows_hosted(name));
+        // Recorded as the route spells it, so that `could` gives the same answer.
+        let named = self.route.names_hosted(plain(kind));
+        let (name, is_named) = (named.unwrap_or_else(|| name_of(kind)), named.is_some());
         let fate = if is_named { Fate::Named } else { otherwise };
         if self.fates.len() <= MAX_TOOLS {
             let noted = self.fates.entry(name.into()).or_insert(fate);
@@ -220,23 +221,12 @@ fn hosted_type(tool: &Object) -> Option<&str> {
     (!is_harmless).then_some(kind)
 }
 
-/// Without a date such as `_20250305` or `_2025_08_26`.
-fn undated(kind: &str) -> &str {
-    let name = kind.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_');
-    kind.get(name.len()..)
-        .and_then(|tail| tail.find("_20"))
-        .and_then(|at| kind.get(..name.len() + at))
-        .unwrap_or(kind)
+fn plain(kind: &str) -> &str {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte);
+    if (1..=MAX_NAME).contains(&kind.len()) && kind.bytes().all(is_plain) { kind } else { "unknown" }
 }
 
 /// The name by which `hosted_tools` and the record know a type.
 fn name_of(kind: &str) -> &str {
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:".contains(&byte);
-    if !(1..=MAX_NAME).contains(&kind.len()) || !kind.bytes().all(is_plain) {
-        return "unknown";
-    }
-    match undated(kind) {
-        "mcp_toolset" => "mcp",
-        name => name.strip_suffix("_preview").unwrap_or(name),
-    }
+    ModelRoute::hosted_name(plain(kind))
 }
