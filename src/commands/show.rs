@@ -35,7 +35,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     let overview = run.overview();
     let mut reader = run.read()?;
     let (mut summary, mut facts) = (Summary::listing(MAX_LISTED), Facts::default());
-    let mut story = Story::default();
+    let mut story = Story::new(overview.cwd.clone());
     while let Some(line) = reader.next_line()? {
         if let Some(entry) = line.entry {
             summary.add(&entry.event);
@@ -43,6 +43,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
             facts.add(entry.event);
         }
     }
+    facts.written.rows.sort_by_key(|file| !story.is_in_project(&file.target));
     let account = Account::new(overview, facts, summary, story, reader.chain());
     if args.json {
         output::json(&account)?;

@@ -67,3 +67,10 @@ fn a_tool_call_is_recorded_as_one_short_line_without_personal_data_or_escapes() 
         assert!(!text.contains("ada.lovelace") && !text.contains("the rest of a file"), "{text}");
     }
 }
+
+#[test]
+fn the_projects_files_are_not_crowded_out_by_an_agents_own() {
+    let world = run_with("for n in $(seq 50); do : > ~/own$n; done; : > made; echo > /etc/passwd");
+    let (shown, made) = (world.stockade(&["show", "last"]).ok(), world.path("made"));
+    shown.stdout_has(&format!("wrote    {made}, ")).stdout_has(&format!("Files written\n  {made}\n"));
+}

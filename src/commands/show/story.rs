@@ -1,6 +1,7 @@
 //! A run, turn by turn: what the model asked for, what the box then did, and what that cost.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Serialize;
 use stockade_gate::Spend;
@@ -15,8 +16,9 @@ const MAX_TURNS: usize = 4096;
 const MAX_ENTRIES: usize = 32;
 const MAX_SHOWN: usize = 8;
 
-#[derive(Default)]
 pub struct Story {
+    /// Where the run started.
+    project: Option<String>,
     turns: BTreeMap<u64, Turn>,
     pub overflowed: bool,
 }
@@ -32,6 +34,9 @@ pub struct Turn {
     asked: Vec<Asked>,
     programs: Vec<String>,
     written: Vec<String>,
+    /// So many of them, at the front, are in the project.
+    #[serde(skip)]
+    in_project: usize,
     reached: Vec<String>,
     denied: Vec<String>,
     /// A list is at its bound and leaves something out.
@@ -46,6 +51,15 @@ struct Asked {
 }
 
 impl Story {
+    pub fn new(project: Option<String>) -> Story {
+        Story { project, turns: BTreeMap::new(), overflowed: false }
+    }
+
+    /// Such files are listed first: an agent writes many more of its own, in its home.
+    pub fn is_in_project(&self, file: &str) -> bool {
+        self.project.as_ref().is_some_and(|project| Path::new(file).starts_with(project))
+    }
+
     pub fn add(&mut self, event: &Event) {
         if event.turn == 0 {
             return;
@@ -53,10 +67,11 @@ impl Story {
             self.overflowed = true;
             return;
         }
+        let is_in_project = self.is_in_project(&event.target);
         self.turns
             .entry(event.turn)
             .or_insert_with(|| Turn { turn: event.turn, ..Turn::default() })
-            .add(event);
+            .add(event, is_in_project);
     }
 
     pub fn into_turns(self) -> Vec<Turn> {
@@ -65,7 +80,7 @@ impl Story {
 }
 
 impl Turn {
-    fn add(&mut self, event: &Event) {
+    fn add(&mut self, event: &Event, is_in_project: bool) {
         let owned = |text: &Option<_>| Option::as_deref(text).map(str::to_owned);
         let (target, subject) = (|| event.target.to_string(), || format!("{} {}", event.kind, event.target));
         self.spend.add(event);
@@ -81,6 +96,11 @@ impl Turn {
             ),
             (_, Some(Verdict::Deny)) if !event.quiet => list(&mut self.denied, subject()),
             ("exec", Some(Verdict::Allow)) => list(&mut self.programs, target()),
+            ("write", Some(Verdict::Allow)) if is_in_project && !self.written.contains(&target()) => {
+                self.written.insert(self.in_project, target());
+                self.in_project = MAX_ENTRIES.min(self.in_project + 1);
+                self.written.len() > MAX_ENTRIES && self.written.pop().is_some()
+            }
             ("write", Some(Verdict::Allow)) if !event.target.starts_with("/dev/") => {
                 list(&mut self.written, target())
             }
