@@ -13,6 +13,7 @@ mod settings;
 mod sockets;
 mod sources;
 mod supervise;
+mod watch;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, TcpListener};
@@ -132,6 +133,7 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
             });
         }
     };
+    let leak = watch::read(&survey.rules.policy, caller)?;
     let published = publish(&survey.rules.policy)?;
     let store = Store::new(&caller.state_dir());
     let mut writer = store.create(survey.rules.policy.limits.max_record_mb << 20)?;
@@ -151,7 +153,8 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     }
 
     let sources::Read { keys, secrets, company, .. } = read;
-    let served = Served { published, setup: Setup { token, keys, secrets, authority, extra_roots, company } };
+    let served =
+        Served { published, setup: Setup { token, keys, secrets, authority, extra_roots, company, leak } };
     let end = supervise::supervise(starting, &survey, program, &gate, served, &folder, level);
     let mut end = end.unwrap_or_else(|error| End::failed(ERROR, error));
     let interrupt =

@@ -80,6 +80,11 @@ impl Scan {
         self.commit_within(u64::MAX);
     }
 
+    /// Drops what is pending uncounted, so that the same bytes are pending again if they are fed again.
+    pub fn forget(&mut self) {
+        self.work.found = Places::default();
+    }
+
     /// Commits unless that would raise the total past `limit`, and says whether it did. This is one
     /// step, so streams on different threads cannot pass the limit together.
     pub fn commit_within(&mut self, limit: u64) -> bool {
@@ -90,6 +95,11 @@ impl Scan {
         }
         fits
     }
+}
+
+/// Whether `bytes` start with a header of compressed data that a [`Scan`] unpacks.
+pub fn unpacks(bytes: &[u8]) -> bool {
+    matches!(inflate::Inflate::at(bytes), Ok(Some(_)))
 }
 
 /// Why a stream cannot be inspected.

@@ -2,12 +2,12 @@
 
 use std::fmt::{self, Display};
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use stockade_gate::{Actor, Gate};
-use stockade_policy::{Decision, Found, Subject};
+use stockade_gate::{Actor, Gate, Step};
+use stockade_policy::{Decision, Observe, Subject, Verdict};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 /// Connections that a box may have open through us at once.
@@ -40,6 +40,7 @@ pub(crate) struct Connection {
     received: AtomicU64,
     total_sent: Arc<AtomicU64>,
     error: OnceLock<String>,
+    heard: AtomicBool,
 }
 
 /// Why there is no connection.
@@ -70,9 +71,19 @@ impl Connections {
         Some(Slot { _place: place, sending: Some(self.sending.subscribe()) })
     }
 
-    /// Asks the gate, which records its answer.
-    pub(crate) fn open(&self, actor: &Actor, subject: Subject) -> Result<Connection, Failure> {
-        let step = self.gate.step(actor, &subject, Found::InBox);
+    /// Records one more dial for a connection of the program's that is allowed, so nobody is asked again.
+    pub(crate) fn reopen(&self, actor: &Actor, subject: Subject) -> Result<Connection, Failure> {
+        let mut decision = self.gate.decide(&subject);
+        if decision.verdict == Verdict::Ask {
+            decision =
+                crate::asking::decision(Verdict::Allow, "it serves a connection that was approved", None);
+        }
+        let step = self.gate.settle(actor, &subject, decision, Observe::Off);
+        self.opened(actor, subject, step)
+    }
+
+    /// The connection that `step` allows, if it does.
+    pub(crate) fn opened(&self, actor: &Actor, subject: Subject, step: Step) -> Result<Connection, Failure> {
         if !step.allowed() {
             return Err(Failure::Denied(step.decision));
         }
@@ -85,6 +96,7 @@ impl Connections {
             received: AtomicU64::new(0),
             total_sent: Arc::clone(&self.total_sent),
             error: OnceLock::new(),
+            heard: AtomicBool::new(false),
         })
     }
 
@@ -127,6 +139,20 @@ impl Connection {
         self.gate.stop("max_upload_kb", &reason);
         self.fail(&reason);
         Err(io::Error::other(reason))
+    }
+
+    /// Asks the breaker, before more of the program's bytes leave. A refusal is recorded.
+    pub(crate) fn may_go_on(&self) -> Result<(), Decision> {
+        self.gate.may_go_on(&self.actor, &self.subject).inspect_err(|denial| self.fail(&denial.reason))
+    }
+
+    /// Tells the gate that the far side's bytes are about to reach the box. After an error they must not.
+    pub(crate) fn heard(&self) -> io::Result<()> {
+        if !self.heard.load(Relaxed) && !self.gate.heard(&self.subject) {
+            return Err(io::Error::other("the run's labels cannot be kept"));
+        }
+        self.heard.store(true, Relaxed);
+        Ok(())
     }
 
     /// Counts bytes that left the box.

@@ -127,18 +127,20 @@ async fn direct(
     Ok(stream)
 }
 
-/// Whether the manifest has this very name, not a wildcard. Only such a name may lead to a private address.
-fn is_written_out(shared: &Shared, host: &Host, port: u16) -> bool {
+/// Whether the manifest has this very name, not a wildcard.
+/// A name that a person granted is looked up just as they saw it, so it does not count.
+pub(crate) fn is_written_out(shared: &Shared, host: &Host, port: u16) -> bool {
     shared.gate.rules().decide_address(host, port, Ipv4Addr::new(10, 0, 0, 1).into()).verdict
         == Verdict::Allow
 }
 
 async fn addresses(shared: &Shared, host: &Host, port: u16, own: bool) -> io::Result<Vec<SocketAddr>> {
-    let rules = shared.gate.rules();
-    if let Some(pinned) = rules.pinned(host, port) {
+    if let Some(pinned) = shared.gate.rules().pinned(host, port) {
         return Ok(vec![pinned]);
     }
-    let may_reach = |address| rules.decide_address(host, port, address).verdict == Verdict::Allow;
+    let may_reach = |address| {
+        shared.gate.dial_rules(host, port).decide_address(host, port, address).verdict == Verdict::Allow
+    };
     let addresses = match host {
         // `localhost:PORT` is one grant, whichever of its two addresses the client and the server chose.
         Host::Address(address) if LOCALHOST.contains(address) => {

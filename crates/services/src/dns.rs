@@ -10,7 +10,7 @@ use std::time::Duration;
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QCLASS, QTYPE, RCODE, ResourceRecord, TYPE};
 use stockade_gate::Actor;
-use stockade_policy::{Found, Host, Subject, Verdict};
+use stockade_policy::{Found, Grant, Host, HostRule, Subject, Verdict};
 
 use crate::names::MAX_NAMES;
 use crate::{Shared, lock};
@@ -65,9 +65,12 @@ type Answer = Result<Option<Ipv4Addr>, RCODE>;
 fn look_up(shared: &Shared, host: Host, wants_address: bool, client: u16) -> Answer {
     let name = host.to_string();
     let subject = Subject::Host { host: host.clone(), port: None };
-    let allowed = shared.gate.rules().decide(&subject, Found::InBox).verdict == Verdict::Allow;
+    let allowed = shared.gate.decide(&subject).verdict == Verdict::Allow;
+    let names_it =
+        |rule: &Grant<HostRule>| rule.value.ports().iter().any(|port| rule.value.covers(&host, *port));
+    let is_declared = || shared.gate.rules().policy.capabilities.network.iter().any(names_it);
     // Some resolvers skip /etc/hosts, and by RFC 6761 these names mean the asker's own loopback.
-    if host.is_localhost() || (!allowed && name.ends_with(".localhost")) {
+    if host.is_localhost() || (name.ends_with(".localhost") && !is_declared()) {
         return Ok(wants_address.then_some(Ipv4Addr::LOCALHOST));
     }
     match (allowed, wants_address) {

@@ -2,6 +2,7 @@
 //!
 //! They speak protocols and ask the gate; they hold no rules.
 
+mod asking;
 mod body;
 mod company;
 mod connection;
@@ -10,9 +11,12 @@ mod dns;
 mod executor;
 mod gateway;
 mod inspect;
+mod leak;
 mod listeners;
 mod names;
+mod opening;
 mod outbound;
+mod outgoing;
 mod proxy;
 mod relay;
 mod route;
@@ -34,6 +38,7 @@ use stockade_gate::{Actor, Gate};
 
 // Each of these modules says itself what is public.
 pub use company::*;
+pub use leak::Watch;
 pub use relay::Dial;
 pub use route::{Route, Ticket};
 pub use secrets::*;
@@ -59,6 +64,7 @@ pub struct Setup {
     /// The certificates of `ca_files`, as PEM.
     pub extra_roots: Vec<u8>,
     pub company: Option<Company>,
+    pub leak: Option<Watch>,
 }
 
 /// The services of one box. No thread exists until one of them is used.
@@ -82,6 +88,7 @@ struct Shared {
     authority: Option<Authority>,
     roots: tls::Roots,
     company: Option<Company>,
+    leak: Option<Watch>,
 }
 
 impl Services {
@@ -100,6 +107,7 @@ impl Services {
             authority: setup.authority,
             roots: tls::Roots::new(setup.extra_roots),
             company: setup.company,
+            leak: setup.leak,
             gate,
         };
         Services { shared: Arc::new(shared), executor: executor::Executor::default() }

@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use stockade_gate::Actor;
-use stockade_policy::Subject;
+use stockade_policy::{Found, Subject};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
@@ -107,7 +107,8 @@ async fn next<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T
 
 fn open(shared: &Shared, actor: &Actor, subject: Subject) -> Option<(Slot, Connection)> {
     let slot = shared.connections.admit(actor, &subject)?;
-    Some((slot, shared.connections.open(actor, subject).ok()?))
+    let step = shared.gate.step(actor, &subject, Found::InBox);
+    Some((slot, shared.connections.opened(actor, subject, step).ok()?))
 }
 
 async fn in_time<T>(connect: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -4,14 +4,15 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use stockade_gate::Actor;
+use stockade_gate::{Actor, Pending};
 use stockade_policy::{Found, Host, Loopback, Subject, Verdict};
 use tokio::net::TcpStream;
 
+use crate::asking::Client;
 use crate::connection::{Connection, Failure, Slot};
 use crate::proxy::link::Link;
 use crate::socket::{self, Socket};
-use crate::{GATEWAY, LOCAL_PORT, PROXY_PORT, Shared, dial, gateway, inspect, proxy, tunnel};
+use crate::{GATEWAY, LOCAL_PORT, PROXY_PORT, Shared, dial, gateway, inspect, opening, proxy, tunnel};
 
 /// Where a connection goes.
 pub enum Route {
@@ -33,6 +34,8 @@ enum Service {
     Proxy(Actor),
     Gateway(Actor),
     Direct(Target, Connection),
+    /// It waits for a person, who must not hold up the caller of `route`.
+    Held(Actor, Target, Pending),
 }
 
 /// A host and port that the program asked for.
@@ -58,7 +61,7 @@ pub(crate) fn route(shared: &Shared, actor: &Actor, to: SocketAddr) -> Route {
     let host = shared.names.host_at(address);
     let subject = Subject::Host { host: host.clone(), port: Some(port) };
     let to_us = address == GATEWAY && [PROXY_PORT, LOCAL_PORT].contains(&port);
-    if !to_us && (address == GATEWAY || address.is_loopback() && !declared(shared, &subject)) {
+    if !to_us && (address == GATEWAY || address.is_loopback() && !leads_out(shared, &host, port)) {
         return inside(shared, actor, address, port);
     }
     let Some(slot) = shared.connections.admit(actor, &subject) else { return Route::Refuse };
@@ -66,8 +69,13 @@ pub(crate) fn route(shared: &Shared, actor: &Actor, to: SocketAddr) -> Route {
         (true, PROXY_PORT) => Service::Proxy(actor.clone()),
         (true, _) => Service::Gateway(actor.clone()),
         (false, _) => {
-            let Ok(connection) = shared.connections.open(actor, subject) else { return Route::Refuse };
-            Service::Direct(Target { host, port }, connection)
+            let target = Target { host, port };
+            let step = opening::begin(shared, actor, &target).ready();
+            match step.map(|step| shared.connections.opened(actor, subject, step)) {
+                Ok(Ok(connection)) => Service::Direct(target, connection),
+                Ok(Err(_)) => return Route::Refuse,
+                Err(pending) => Service::Held(actor.clone(), target, pending),
+            }
         }
     };
     Route::Serve(Ticket { slot, service: Box::new(service) })
@@ -82,17 +90,25 @@ fn destination(address: IpAddr) -> IpAddr {
     }
 }
 
-fn declared(shared: &Shared, subject: &Subject) -> bool {
-    shared.gate.rules().decide(subject, Found::InBox).verdict == Verdict::Allow
+/// Whether a port of loopback is the host's: it is granted, or it can be and only the host listens there.
+fn leads_out(shared: &Shared, host: &Host, port: u16) -> bool {
+    let rules = shared.gate.dial_rules(host, port);
+    let subject = Subject::Host { host: host.clone(), port: Some(port) };
+    rules.policy.capabilities.network.iter().any(|rule| rule.value.covers(host, port))
+        || rules.decide(&subject, Found::InBox).verdict == Verdict::Ask && only_on_host(shared, port)
+}
+
+fn only_on_host(shared: &Shared, port: u16) -> bool {
+    // The host's listener on a published port is our own.
+    let published = shared.gate.rules().policy.capabilities.publish.iter().any(|grant| grant.value == port);
+    !published && shared.listeners.only_on_host(port)
 }
 
 /// A connection that stays in the box. It is recorded only if it was probably meant for the host.
 fn inside(shared: &Shared, actor: &Actor, address: IpAddr, port: u16) -> Route {
     let policy = &shared.gate.rules().policy;
     let subject = Subject::Host { host: dial::by_name(address), port: Some(port) };
-    // The host's listener on a published port is our own.
-    let published = policy.capabilities.publish.iter().any(|grant| grant.value == port);
-    let meant_for_host = address.is_loopback() && !published && shared.listeners.only_on_host(port);
+    let meant_for_host = address.is_loopback() && only_on_host(shared, port);
     let closed = matches!(policy.network.loopback, Loopback::Services);
     if meant_for_host {
         let reason = "the server on that port runs on the host, and the box has a loopback of its own";
@@ -118,15 +134,26 @@ pub(crate) async fn serve(shared: Arc<Shared>, ticket: Ticket, stream: std::net:
         Ok(stream) => stream,
         Err(error) => return ticket.fail(&error),
     };
-    match *ticket.service {
+    Client::of(&stream, &shared.gate.rules().policy).serve(take_there(shared, ticket, stream)).await;
+}
+
+async fn take_there(shared: Arc<Shared>, ticket: Ticket, stream: TcpStream) {
+    let far = match *ticket.service {
         // Boxed, so that a plain tunnel's task is not as large as the proxy's.
-        Service::Proxy(actor) => Box::pin(proxy::serve(shared, actor, ticket.slot, stream)).await,
-        Service::Gateway(actor) => Far::Gateway(actor).join(shared, ticket.slot, stream).await,
-        Service::Direct(target, connection) => match Far::allowed(&shared, target, connection).await {
-            Ok(far) => far.join(shared, ticket.slot, stream).await,
-            // The program's connect has already succeeded, so a reset is the nearest to a refusal.
-            Err(_) => Socket::Tcp(stream).reset_on_close(),
-        },
+        Service::Proxy(actor) => return Box::pin(proxy::serve(shared, actor, ticket.slot, stream)).await,
+        Service::Gateway(actor) => Ok(Far::Gateway(actor)),
+        Service::Direct(target, connection) => Far::allowed(&shared, target, connection).await,
+        Service::Held(actor, target, pending) => {
+            match opening::finish(&shared, &actor, &target, pending).await {
+                Ok(connection) => Far::allowed(&shared, target, connection).await,
+                Err(failure) => Err(failure),
+            }
+        }
+    };
+    match far {
+        Ok(far) => far.join(shared, ticket.slot, stream).await,
+        // The program's connect has already succeeded, so a reset is the nearest to a refusal.
+        Err(_) => Socket::Tcp(stream).reset_on_close(),
     }
 }
 
@@ -158,7 +185,7 @@ impl Far {
         if target.is_gateway() {
             return Ok(Far::Gateway(actor.clone()));
         }
-        let connection = shared.connections.open(actor, target.subject())?;
+        let connection = opening::open(shared, actor, &target).await?;
         Far::allowed(shared, target, connection).await
     }
 
@@ -179,6 +206,10 @@ impl Far {
                 Box::pin(inspect::serve(shared, target, connection, inside)).await
             }
             Far::Tunnel(target, mut link) => {
+                if opening::needs_inspection(&shared, &target, &inside, &link.stream).await {
+                    let Some(connection) = link.hang_up() else { return };
+                    return Box::pin(inspect::serve(shared, target, connection, inside)).await;
+                }
                 if !Box::pin(inspect::check_opening(&shared, &target, &mut inside, &mut link)).await {
                     return Socket::Tcp(inside).reset_on_close();
                 }

@@ -33,6 +33,8 @@ const PIPE_BYTES: usize = 1024 * 1024;
 const MAX_PIPES: usize = 8;
 /// When one side stops taking bytes, how long its last words have to reach the other.
 const LAST_WORDS: Duration = Duration::from_secs(5);
+/// Once the breaker has closed the way out, a reply goes on until it pauses for this long.
+const REPLY_PAUSE: Duration = Duration::from_secs(2);
 
 /// Runs the tunnel to its end. `inside` leads to the box.
 pub(crate) async fn join(
@@ -45,7 +47,10 @@ pub(crate) async fn join(
     let (sent, received) = (AtomicUsize::new(0), AtomicUsize::new(0));
     // The program hanging up is its own business; only the far side's errors are recorded.
     let mut outward = pin!(async {
-        let may_send = |bytes| connection.may_send(bytes).is_ok();
+        let may_send = |bytes| {
+            connection.may_go_on().map_err(|_| Broken::Closed)?;
+            connection.may_send(bytes).map_err(Broken::Sink)
+        };
         let result = pump(pipes, &inside, &outside, may_send, |bytes| {
             connection.sent(bytes);
             pace(&sent, &received, bytes);
@@ -62,7 +67,7 @@ pub(crate) async fn join(
             pipes,
             &outside,
             &inside,
-            |_| true,
+            |_| connection.heard().map_err(Broken::Source),
             |bytes| {
                 connection.received(bytes);
                 pace(&received, &sent, bytes);
@@ -75,7 +80,14 @@ pub(crate) async fn join(
         result
     });
     tokio::select! {
-        first = &mut outward => finish(first, inward).await,
+        first = &mut outward => match first {
+            Err(Broken::Closed) => {
+                if !runs_out(inward, &received).await {
+                    inside.reset_on_close();
+                }
+            }
+            first => finish(first, inward).await,
+        },
         first = &mut inward => finish(first, outward).await,
     }
 }
@@ -93,7 +105,18 @@ async fn finish(first: Result<(), Broken>, other: impl Future) {
     match first {
         Ok(()) => drop(other.await),
         Err(Broken::Sink(_)) => drop(timeout(LAST_WORDS, other).await),
-        Err(Broken::Source(_)) => {}
+        Err(Broken::Source(_) | Broken::Closed) => {}
+    }
+}
+
+/// Runs `direction` while its count of bytes grows, and says whether it came to its end.
+async fn runs_out(mut direction: impl Future + Unpin, moved: &AtomicUsize) -> bool {
+    loop {
+        let before = moved.load(Relaxed);
+        let ended = timeout(REPLY_PAUSE, &mut direction).await.is_ok();
+        if ended || moved.load(Relaxed) == before {
+            return ended;
+        }
     }
 }
 
@@ -101,6 +124,8 @@ async fn finish(first: Result<(), Broken>, other: impl Future) {
 enum Broken {
     Source(io::Error),
     Sink(io::Error),
+    /// By the breaker.
+    Closed,
 }
 
 /// Bytes that have been read and not yet written.
@@ -114,7 +139,7 @@ async fn pump(
     pipes: &Pipes,
     source: &Socket,
     sink: &Socket,
-    may_send: impl Fn(usize) -> bool,
+    may_send: impl Fn(usize) -> Result<(), Broken>,
     count: impl Fn(usize),
 ) -> Result<(), Broken> {
     let mut moved = 0_usize;
@@ -129,17 +154,17 @@ async fn pump(
         }
         let mut done = 0;
         while done < length {
-            let write = sink.when(Interest::WRITABLE, || match &load {
-                _ if !may_send(length - done) => {
-                    sink.reset_on_close();
-                    Err(rustix::io::Errno::DQUOT)
+            // Asked anew before each write: the answer may have changed while the sink was full.
+            let write = sink.when(Interest::WRITABLE, || match (may_send(length - done), &load) {
+                (Err(refusal), _) => Ok(Err(refusal)),
+                (Ok(()), Load::Copied(bytes)) => {
+                    send(sink, bytes.get(done..).unwrap_or_default(), SendFlags::NOSIGNAL).map(Ok)
                 }
-                Load::Copied(bytes) => send(sink, bytes.get(done..).unwrap_or_default(), SendFlags::NOSIGNAL),
-                Load::Spliced(pipe) => {
-                    splice(&pipe.output, None, sink, None, length - done, SpliceFlags::NONBLOCK)
+                (Ok(()), Load::Spliced(pipe)) => {
+                    splice(&pipe.output, None, sink, None, length - done, SpliceFlags::NONBLOCK).map(Ok)
                 }
             });
-            let written = write.await.map_err(Broken::Sink)?;
+            let written = write.await.map_err(Broken::Sink)?.inspect_err(|_| sink.reset_on_close())?;
             count(written);
             done += written;
         }

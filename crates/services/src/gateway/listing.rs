@@ -3,13 +3,13 @@
 use bytes::Bytes;
 use hyper::{Response, StatusCode};
 use serde_json::Value;
-use stockade_policy::{Api, Decision, Found, ModelRoute, Observe, Subject, Verdict};
+use stockade_policy::{Api, Decision, ModelRoute, Observe, Subject, Verdict};
 
 use super::fault::json_response;
 use super::json::{self, Lenient};
 use super::room::Shortfall;
 use super::upstream::{self, Outcome};
-use super::{Asked, Fault, fields, prompt};
+use super::{Asked, Fault, fields, leave, prompt};
 use crate::body::Body;
 
 const MAX_LIST_BYTES: usize = 8 << 20;
@@ -19,11 +19,9 @@ const NAMES: [&str; 4] = ["id", "slug", "model", "name"];
 
 pub(super) async fn one(asked: &Asked<'_>, api: Api, name: &str) -> Result<Response<Body>, Fault> {
     let route = prompt::route_for(asked.shared, asked.actor, api, fields::model_name(name)?)?;
-    let step = asked.shared.gate.step(asked.actor, &Subject::Model(name.into()), Found::InBox);
-    if !step.allowed() {
-        return Err(Fault::denied(step.decision));
-    }
-    upstream::send(asked, route, &format!("models/{name}"), Bytes::new()).await.pass_on()
+    let path = format!("models/{name}");
+    admit(asked, route, name, &path).await?;
+    upstream::send(asked, route, &path, Bytes::new()).await.pass_on()
 }
 
 /// Joins the lists of all the API's routes. It fails only if they all do, and then as the first did.
@@ -31,7 +29,6 @@ pub(super) async fn all(asked: &Asked<'_>, api: Api) -> Result<Response<Body>, F
     let policy = &asked.shared.gate.rules().policy;
     let (mut joined, mut failure) = (None::<Value>, None);
     for route in policy.models.iter().filter(|route| route.api == api) {
-        record(asked, route)?;
         let mut list = match fetch(asked, route).await {
             Ok(list) => list,
             Err(reply) => {
@@ -63,15 +60,18 @@ pub(super) async fn all(asked: &Asked<'_>, api: Api) -> Result<Response<Body>, F
     }
 }
 
-fn record(asked: &Asked<'_>, route: &ModelRoute) -> Result<(), Fault> {
+/// It sends no prompt, so `ask` does not hold it.
+async fn admit(asked: &Asked<'_>, route: &ModelRoute, name: &str, path: &str) -> Result<(), Fault> {
+    leave::to_send(asked, route, name, path, &Bytes::new()).await?;
     let reason = format!("a list of the models of route `{}`", route.name).into();
     let decision = Decision { verdict: Verdict::Allow, reason, fix: None, quiet: false, origin: None };
-    let step = asked.shared.gate.settle(asked.actor, &Subject::Model("*".into()), decision, Observe::Off);
+    let step = asked.shared.gate.settle(asked.actor, &Subject::Model(name.into()), decision, Observe::Off);
     if step.allowed() { Ok(()) } else { Err(Fault::denied(step.decision)) }
 }
 
 /// One route's list, or else the answer that tells the box why there is none.
 async fn fetch(asked: &Asked<'_>, route: &ModelRoute) -> Result<Value, Box<Result<Response<Body>, Fault>>> {
+    admit(asked, route, "*", "models").await.map_err(|fault| Box::new(Err(fault)))?;
     let response = match upstream::send(asked, route, "models", Bytes::new()).await {
         Outcome::Accepted(response) => response,
         other => return Err(Box::new(other.pass_on())),

@@ -7,6 +7,7 @@ mod fields;
 mod headers;
 mod intake;
 mod json;
+mod leave;
 mod listing;
 mod meter;
 mod port;

@@ -12,6 +12,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::json::{self, Lenient};
 use super::room::Shortfall;
+use super::screen::Hosted;
 use super::size::{self, Size};
 use super::{Asked, Endpoint, Fault, fields, target};
 use crate::Shared;
@@ -25,6 +26,7 @@ pub(super) struct Prompt {
     pub(super) model: String,
     pub(super) size: Size,
     pub(super) masked: BTreeMap<String, u64>,
+    pub(super) hosted: Hosted,
     pub(super) streamed: bool,
     /// We asked for the stream's usage, and the client did not.
     pub(super) hides_usage: bool,
@@ -90,7 +92,7 @@ fn prepare(
         None => route_for(shared, actor, target::api_of(endpoint), &model)?.clone(),
     };
     fields::check(&body, &route, &gate.rules().policy.limits)?;
-    let masked =
+    let (masked, hosted) =
         gateway.screen.request(gate, actor, &route, endpoint, &model, &mut body).map_err(Fault::denied)?;
     let size = Size::of(endpoint, &body, gateway.stored.load(Relaxed))?;
     let streamed = body.at("stream") == true;
@@ -101,6 +103,7 @@ fn prepare(
         model,
         size,
         masked,
+        hosted,
         streamed,
         hides_usage,
         body,

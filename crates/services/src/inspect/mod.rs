@@ -25,10 +25,11 @@ pub(crate) use self::refusal::Refusal;
 pub(crate) use self::tunnelled::check_opening;
 use self::upstream::Upstreams;
 use crate::body::{self, Body};
-use crate::connection::Connection;
+use crate::connection::{Connection, Failure};
+use crate::outgoing::Outgoing;
 use crate::proxy::message;
 use crate::route::Target;
-use crate::{Shared, lock, rules, secrets};
+use crate::{Shared, leak, lock, rules, secrets};
 
 /// The requests that one connection from the program makes of one site.
 pub(crate) struct Session {
@@ -38,6 +39,8 @@ pub(crate) struct Session {
     upstreams: Upstreams,
     /// The server's end of a WebSocket, from its `101` until the program has been sent that.
     websocket: Mutex<Option<Upgraded>>,
+    /// The request that opened it.
+    opener: Mutex<Option<Outgoing>>,
 }
 
 /// How a request ends early.
@@ -58,7 +61,8 @@ impl Session {
     /// `connection` is the gate's leave to reach `site`. Nothing is dialled yet.
     pub(crate) fn new(shared: Arc<Shared>, site: Site, connection: Connection) -> Session {
         let actor = connection.actor.clone();
-        Session { shared, actor, site, upstreams: Upstreams::new(connection), websocket: Mutex::default() }
+        let upstreams = Upstreams::new(connection);
+        Session { shared, actor, site, upstreams, websocket: Mutex::default(), opener: Mutex::default() }
     }
 
     /// Answers one request. An error ends its connection, or its HTTP/2 stream, with no reply.
@@ -73,21 +77,33 @@ impl Session {
     async fn pipeline(&self, mut request: Request<Body>) -> Result<Response<Body>, Stop> {
         let Session { shared, actor, .. } = self;
         let site = request::prepare(self, &mut request).map_err(|refusal| self.refuse(&refusal))?;
-        let request = rules::check(shared, actor, &site, request).await?;
+        let (request, outgoing) = rules::check(shared, actor, &site, request).await?;
         let (request, scrub) = secrets::reveal(shared, actor, &site, request).await?;
-        let response = upstream::exchange(self, request).await?;
+        let response = upstream::exchange(self, request).await.map_err(|stop| match outgoing.refusal() {
+            Some(denial) => message::failed(&self.target(), Failure::Denied(denial.clone())).into(),
+            None => stop,
+        })?;
+        if !shared.gate.heard(&outgoing.subject) {
+            return Err(Stop::HangUp);
+        }
+        if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+            *lock(&self.opener) = Some(outgoing);
+        }
         Ok(scrub.response(response).await)
     }
 
     pub(crate) fn is_websocket(&self) -> bool {
-        lock(&self.websocket).is_some()
+        lock(&self.opener).is_some()
     }
 
     /// Carries the WebSocket that the last reply opened, to its end.
     pub(crate) async fn join_websocket(&self, inside: impl AsyncRead + AsyncWrite + Unpin) {
-        let Some(outside) = lock(&self.websocket).take() else { return };
+        let opened = lock(&self.opener).take().zip(lock(&self.websocket).take());
+        let Some(outside) = opened.map(|(opener, outside)| opener.guard(TokioIo::new(outside))) else {
+            return;
+        };
         // The server's errors are recorded where they arise, and the program's are its own business.
-        let _ = secrets::join_upgraded(&self.shared, &self.site, inside, TokioIo::new(outside)).await;
+        let _ = secrets::join_upgraded(&self.shared, &self.site, inside, outside).await;
     }
 
     fn target(&self) -> Target {
@@ -95,13 +111,30 @@ impl Session {
     }
 
     fn record(&self, refusal: &Refusal) {
-        refusal.record(&self.shared, &self.actor, &self.target());
+        let (reason, fix) = self.explain(refusal);
+        self.shared.gate.refuse(&self.actor, &self.target().subject(), &reason, Some(&fix), refusal.quiet);
+    }
+
+    /// The reason and the fix, which depend on why the host is inspected.
+    fn explain(&self, refusal: &Refusal) -> (String, String) {
+        let (Session { shared, site, .. }, subject) = (self, self.target().subject());
+        let (mut reason, mut fix) = (refusal.reason.clone(), refusal.fix.to_owned());
+        if refusal.unreadable && leak::covers(shared, &subject) {
+            reason = reason.replace(
+                "an inspected host takes only HTTP and WebSocket",
+                "the leak meter inspects only HTTP",
+            );
+            fix = leak::exemption(&subject);
+        } else if refusal.unreadable && !shared.gate.rules().inspects(&site.host, site.port) {
+            fix = format!("add \"{subject}\" to may_receive, under [flow], if private data may go there");
+        }
+        (reason, fix)
     }
 
     /// Records the refusal, and puts it in words for the program.
     pub(crate) fn refuse(&self, refusal: &Refusal) -> Response<Body> {
         self.record(refusal);
-        let Refusal { status, reason, fix, .. } = refusal;
+        let ((reason, fix), status) = (self.explain(refusal), &refusal.status);
         let reply = body::text(*status, &format!("denied {}: {reason}\n  fix: {fix}", self.site));
         if *status == StatusCode::BAD_REQUEST { message::last(reply) } else { reply }
     }

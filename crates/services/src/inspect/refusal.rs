@@ -12,13 +12,21 @@ pub(crate) struct Refusal {
     pub(super) status: StatusCode,
     pub(super) reason: String,
     pub(super) fix: &'static str,
+    /// It is refused only because the host is inspected.
+    pub(super) unreadable: bool,
     /// Honest clients do this too, so it never fails a run.
-    quiet: bool,
+    pub(super) quiet: bool,
 }
 
 impl Refusal {
     pub(super) fn new(reason: impl Display, fix: &'static str) -> Refusal {
-        Refusal { status: StatusCode::FORBIDDEN, reason: reason.to_string(), fix, quiet: false }
+        Refusal {
+            status: StatusCode::FORBIDDEN,
+            reason: reason.to_string(),
+            fix,
+            unreadable: false,
+            quiet: false,
+        }
     }
 
     /// A request that a server might read differently than we do.
@@ -29,10 +37,11 @@ impl Refusal {
 
     /// Something that no rule could be applied to.
     pub(super) fn unreadable(what: impl Display) -> Refusal {
-        Refusal::new(
+        let refusal = Refusal::new(
             format!("{what}, and an inspected host takes only HTTP and WebSocket"),
             "use HTTP, or take this host and port out of [[http]], [[git]] and [secrets] and list it in network",
-        )
+        );
+        Refusal { unreadable: true, ..refusal }
     }
 
     /// `source` names another site than the one that the connection is to.

@@ -167,13 +167,13 @@ async fn dial(session: &Session, mut alpn: &[&[u8]]) -> Result<Arc<Upstream>, Fa
         if is_first { None } else { Some(shared.connections.admit(actor, &subject).ok_or_else(full)?) };
     let (stream, connection, via) = loop {
         let allowed = lock(&upstreams.allowed).take();
-        let connection = allowed.map_or_else(|| shared.connections.open(actor, subject.clone()), Ok)?;
+        let connection = allowed.map_or_else(|| shared.connections.reopen(actor, subject.clone()), Ok)?;
         let (stream, via) = if site.tls {
             (dial::dial(shared, &connection, &site.host, site.port).await?, None)
         } else {
             dial::plain(shared, &connection, &site.host, site.port).await?
         };
-        let link = Link::new(stream, connection);
+        let link = Link::inspected(stream, connection);
         let connection = Arc::clone(&link.connection);
         match Stream::start(session, link, alpn).await {
             Ok(stream) => break (stream, connection, via),

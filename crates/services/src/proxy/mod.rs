@@ -24,7 +24,7 @@ use crate::body::{self, Body};
 use crate::connection::{Failure, Slot};
 use crate::route::{Far, Target};
 use crate::socket::Socket;
-use crate::{Shared, dial, gateway, inspect, lock, socks, tunnel};
+use crate::{Shared, dial, gateway, inspect, lock, opening, socks, tunnel};
 
 /// The first line and headers of a request or a response.
 pub(crate) const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -117,7 +117,7 @@ impl Session {
         let connect = request.method() == Method::CONNECT;
         let reply = match framed {
             _ if !connect && target.is_inspected(&self.shared) => {
-                match (self.inspected(&target, tls), framed) {
+                match (self.inspected(&target, tls).await, framed) {
                     (Ok(inspected), Ok(())) => return inspected.answer(request).await,
                     (Ok(inspected), Err(cause)) => {
                         Ok(Some(inspected.refuse(&inspect::Refusal::malformed(cause))))
@@ -146,17 +146,17 @@ impl Session {
         Ok(Response::new(body::full("")))
     }
 
-    fn inspected(&self, target: &Target, tls: bool) -> Result<Arc<inspect::Session>, Failure> {
+    async fn inspected(&self, target: &Target, tls: bool) -> Result<Arc<inspect::Session>, Failure> {
         let site = Site { tls, host: target.host.clone(), port: target.port };
-        let mut next = lock(&self.next);
-        let inspected = match next.take() {
+        let kept = lock(&self.next).take();
+        let inspected = match kept {
             Some(Next::Inspected(inspected)) if inspected.site == site => inspected,
             _ => {
-                let connection = self.shared.connections.open(&self.actor, target.subject())?;
+                let connection = opening::open(&self.shared, &self.actor, target).await?;
                 Arc::new(inspect::Session::new(Arc::clone(&self.shared), site, connection))
             }
         };
-        *next = Some(Next::Inspected(Arc::clone(&inspected)));
+        *lock(&self.next) = Some(Next::Inspected(Arc::clone(&inspected)));
         Ok(inspected)
     }
 
@@ -179,7 +179,7 @@ impl Session {
         }
         let reused = kept.is_some();
         let mut upstream = match kept {
-            Some(upstream) => upstream,
+            Some(upstream) => upstream.may_go_on().map(|()| upstream)?,
             None => self.dial(target).await?,
         };
         let mut response = match upstream.send(request).await {
@@ -200,7 +200,7 @@ impl Session {
     }
 
     async fn dial(&self, target: &Target) -> Result<Upstream, Failure> {
-        let connection = self.shared.connections.open(&self.actor, target.subject())?;
+        let connection = opening::open(&self.shared, &self.actor, target).await?;
         let (stream, via) = dial::plain(&self.shared, &connection, &target.host, target.port).await?;
         Upstream::start(target.clone(), Link::new(stream, connection), via).await
     }

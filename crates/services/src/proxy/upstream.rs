@@ -42,6 +42,10 @@ impl Upstream {
         Ok(Upstream { target, sender, via, connection, _driver: driver })
     }
 
+    pub(super) fn may_go_on(&self) -> Result<(), Failure> {
+        self.connection.may_go_on().map_err(Failure::Denied)
+    }
+
     pub(super) async fn is_open(&mut self) -> bool {
         self.sender.ready().await.is_ok()
     }

@@ -19,14 +19,13 @@ use hyper::header::AUTHORIZATION;
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 use stockade_gate::Actor;
-use stockade_policy::{
-    Content, Decision, Found, Needs, Observe, Rules, Site, Subject, Url, Verdict, http_method,
-};
+use stockade_policy::{Content, Decision, Found, Needs, Rules, Site, Subject, Url, Verdict, http_method};
 
 use self::buffer::Buffered;
 use self::push::Push;
 use crate::Shared;
 use crate::body::{Body, full, text};
+use crate::outgoing::{Outgoing, Stopped};
 
 /// Why the rules could not be asked.
 #[derive(Debug, PartialEq)]
@@ -51,12 +50,14 @@ pub(crate) async fn check(
     actor: &Actor,
     site: &Site,
     request: Request<Body>,
-) -> Result<Request<Body>, Response<Body>> {
+) -> Result<(Request<Body>, Outgoing), Response<Body>> {
     let (mut head, body) = request.into_parts();
     let bad = |error: stockade_policy::Error| text(StatusCode::BAD_REQUEST, &error.to_string());
     let method = http_method(head.method.as_str()).map_err(bad)?;
     let url = Url::new(site.clone(), head.uri.path()).map_err(bad)?;
-    let (rules, mut body, mut push) = (shared.gate.rules(), Buffered::new(body), None);
+    let stalled = || text(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive");
+    let rules = &*shared.gate.dial_rules(&site.host, site.port);
+    let (mut body, mut push) = (Buffered::new(body), None);
 
     // A host that only has a secret gets each request as it was written.
     let judged = match rules.has_request_rules(&site.host, site.port) {
@@ -74,25 +75,47 @@ pub(crate) async fn check(
             origin: None,
         },
         Err(Unread::Busy) => return Err(refusal::busy()),
-        Err(Unread::Broken) => {
-            return Err(text(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive"));
-        }
+        Err(Unread::Broken) => return Err(stalled()),
     };
-    let step = shared.gate.settle(actor, &subject, decision, Observe::Off);
+    let (decision, is_probe) =
+        (ask(rules, &subject, &head, decision), push.as_ref().is_some_and(Push::is_probe));
+    if is_probe && decision.verdict == Verdict::Ask {
+        // The push itself is what a person should see.
+        return Err(push::result(full("")));
+    }
+    let (outgoing, mut body) = (Outgoing::new(shared, actor, subject), body.into_body());
+    let started = outgoing.start(site, &mut head, &mut body, decision).await;
     // git's probe asks whether its push will need a password. Not if it has one, or is sure to be refused.
     let is_moot = || {
         head.headers.contains_key(AUTHORIZATION)
-            || rules.decide(&subject, Found::InBox).verdict != Verdict::Allow
+            || rules.decide(&outgoing.subject, Found::InBox).verdict != Verdict::Allow
     };
-    match push {
-        Some(push) if step.allowed() && push.is_probe() && is_moot() => Err(push::result(full(""))),
-        _ if step.allowed() => Ok(Request::from_parts(head, body.into_body())),
-        Some(push) if push.takes_report() => {
+    match (started, push) {
+        (Ok(()), _) if is_probe && is_moot() => Err(push::result(full(""))),
+        (Ok(()), _) => Ok((Request::from_parts(head, body), outgoing)),
+        (Err(Stopped::Broken), _) => Err(stalled()),
+        (Err(Stopped::Denied(denial)), Some(push)) if push.takes_report() => {
             // git reads no reply until it has sent its whole pack.
-            body.discard(u64::MAX).await;
-            Err(push.rejection(&step.decision))
+            Buffered::new(body).discard(u64::MAX).await;
+            Err(push.rejection(&denial))
         }
-        _ => Err(refusal::forbidden(&head.headers, body, &subject, &step.decision).await),
+        (Err(Stopped::Denied(denial)), _) => {
+            Err(refusal::forbidden(&head.headers, Buffered::new(body), &outgoing.subject, &denial).await)
+        }
+    }
+}
+
+/// Applies `ask`, also to the method that a request wants to be taken as.
+fn ask(rules: &Rules, subject: &Subject, head: &Parts, decision: Decision) -> Decision {
+    let decision = rules.asked(subject, decision);
+    match subject {
+        Subject::Http { url, .. } if !rules.policy.ask.is_empty() => match overrides::method(head) {
+            Ok(Some(method)) => rules.asked(&Subject::Http { method, url: url.clone() }, decision),
+            Ok(None) => decision,
+            Err(_) if decision.verdict != Verdict::Allow => decision,
+            Err(_) => crate::asking::decision(Verdict::Ask, "it is unclear which method it means", None),
+        },
+        _ => decision,
     }
 }
 

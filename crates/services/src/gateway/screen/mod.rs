@@ -37,6 +37,9 @@ pub(crate) struct Screen {
     masks: Arc<Mutex<Masks>>,
 }
 
+/// The hosted tools that a request keeps. They are not recorded yet, since one may have to wait for a person.
+pub(crate) type Hosted = Vec<(Subject, Decision)>;
+
 impl Screen {
     /// Makes `body` fit for `route`, and returns how many values of each kind it masked. What it strips or
     /// refuses is recorded.
@@ -48,7 +51,7 @@ impl Screen {
         endpoint: Endpoint,
         model: &str,
         body: &mut Value,
-    ) -> Result<BTreeMap<String, u64>, Decision> {
+    ) -> Result<(BTreeMap<String, u64>, Hosted), Decision> {
         let record = |subject: &Subject, mut decision: Decision| {
             decision.quiet |= gate.rules().expects(subject);
             gate.settle(actor, subject, decision, Observe::Off).decision
@@ -71,23 +74,20 @@ impl Screen {
             let reason = format!("the request offers more than {MAX_TOOLS} kinds of hosted tool");
             return Err(refuse(Decision { fix: None, ..denial(route, reason, "") }));
         }
-        let record_tool = |(name, fate): (&String, &Fate)| {
+        let decide = |(name, fate): (&String, &Fate)| {
             let name = personal::redact(name);
-            record(&Subject::Tool(name.to_string()), tool_decision(route, &name, *fate))
+            (Subject::Tool(name.to_string()), tool_decision(route, &name, *fate))
         };
+        let record_tool = |(tool, decision)| record(&tool, decision);
         if let Some(refused) = fates.iter().find(|(_, fate)| matches!(fate, Fate::Refused(_))) {
-            return Err(record_tool(refused));
+            return Err(record_tool(decide(refused)));
         }
 
         let masked = self.text(route, body).map_err(refuse)?;
-        for (name, fate) in &fates {
-            let decision = record_tool((name, fate));
-            // The record is full, and nothing is allowed unrecorded.
-            if *fate == Fate::Named && decision.verdict != Verdict::Allow {
-                return Err(decision);
-            }
-        }
-        Ok(masked)
+        let (hosted, stripped): (Hosted, Hosted) =
+            fates.iter().map(decide).partition(|(_, decision)| decision.verdict == Verdict::Allow);
+        stripped.into_iter().for_each(|tool| drop(record_tool(tool)));
+        Ok((masked, hosted))
     }
 
     fn text(&self, route: &ModelRoute, body: &mut Value) -> Result<BTreeMap<String, u64>, Decision> {
