@@ -114,6 +114,11 @@ impl Repository {
         Ok(protect::held(self, view, named)?)
     }
 
+    /// The file with which git would take the worktree for a bare repository, once `.git` is spoiled.
+    pub(crate) fn bare_marker(&self) -> Option<PathBuf> {
+        Some(self.worktree.as_ref()?.join("HEAD"))
+    }
+
     fn git_folder(&self) -> Option<Folder> {
         Folder::open(&self.git.as_ref()?.canonicalize().ok()?).ok()
     }

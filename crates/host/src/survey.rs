@@ -35,6 +35,8 @@ pub struct Survey {
     pub env: BTreeMap<OsString, OsString>,
     /// Files to write into the box's home if they are missing, by their path below it.
     pub home_files: Vec<(PathBuf, Vec<u8>)>,
+    /// Whether the box writes to stand-ins, so that the real folders need no watch.
+    pub review: bool,
     pub(crate) repositories: Vec<Repository>,
     pub(crate) named: Vec<PathBuf>,
     pub(crate) state: PathBuf,
@@ -121,6 +123,7 @@ pub fn survey(
         program: command.map(|(path, _)| path),
         env,
         home_files,
+        review: false,
         repositories,
         named: layout.named,
         state: caller.state_dir(),

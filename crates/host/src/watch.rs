@@ -47,22 +47,45 @@ impl Survey {
     /// Call this just before the program starts. What is undone is kept in the folder `keep`.
     pub fn watch(&self, keep: &Path) -> Result<Watch, Error> {
         let view = &self.rules.view;
-        let git = Guard::new(&self.repositories, view, &self.named, keep)?;
+        let repositories = if self.review { &[][..] } else { &self.repositories };
+        let git = Guard::new(repositories, view, &self.named, keep)?;
         let (mut roots, mut files) = (Vec::new(), Vec::new());
-        for (path, _) in view.entries.iter().filter(|(_, entry)| entry.place == Place::Write) {
+        for (path, _) in view.entries.iter().filter(|(_, entry)| entry.place == Place::Write && !self.review)
+        {
             match fs::symlink_metadata(path) {
                 Ok(file) if !file.is_dir() => files.push((path.clone(), Stamp::of(&file))),
-                _ => {
-                    let interval = Interval::open(&self.state, path).map_err(|cause| {
-                        let cause = format!("cannot note that a box may write {}: {cause}", path.display());
-                        Error::path(&self.state, cause, "set XDG_STATE_HOME to a folder that you can write")
-                    })?;
-                    roots.push((path.clone(), interval));
-                }
+                _ => roots.push((path.clone(), open_interval(&self.state, path)?)),
             }
         }
         Ok(Watch { git, roots, files, cwd: self.cwd.clone(), guarded: guarded(view) })
     }
+
+    /// The writable paths that the host's git would read or run, whatever their names, each with a reason.
+    pub fn read_by_git(&self) -> Result<Vec<(PathBuf, &'static str)>, Error> {
+        let mut paths = Vec::new();
+        for repository in &self.repositories {
+            paths.extend(repository.held(&self.rules.view, &[])?.into_iter().map(|(path, _)| path));
+            paths.extend(repository.bare_marker());
+        }
+        Ok(paths.into_iter().map(|path| (path, REPOSITORY)).collect())
+    }
+}
+
+/// Does `work`, which puts a program's changes into the folders `roots`. Later runs then take the links that it
+/// made there for a program's, not the user's.
+pub fn as_a_box<T>(state: &Path, roots: &[PathBuf], work: impl FnOnce() -> T) -> Result<T, Error> {
+    let intervals: Vec<_> = roots.iter().map(|root| open_interval(state, root)).collect::<Result<_, _>>()?;
+    let result = work();
+    // An interval that stays open only makes later runs trust fewer links.
+    intervals.into_iter().for_each(|interval| drop(interval.close()));
+    Ok(result)
+}
+
+fn open_interval(state: &Path, folder: &Path) -> Result<Interval, Error> {
+    Interval::open(state, folder).map_err(|cause| {
+        let cause = format!("cannot note that a box may write {}: {cause}", folder.display());
+        Error::path(state, cause, "set XDG_STATE_HOME to a folder that you can write")
+    })
 }
 
 fn guarded(view: &View) -> BTreeSet<PathBuf> {

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+use crate::overlay::Overlay;
 use crate::plan::Plan;
 use crate::running::Status;
 
@@ -24,8 +25,16 @@ pub(crate) struct Mapped {
     pub(crate) root: Option<(u32, u32)>,
 }
 
-/// The second message. Its descriptors are the dialling channel, then each standard stream that is not the
-/// terminal. If `idmapped`, a message with one mount follows for each `Host` and `Kept` source.
+/// The messages that follow: any number of overlays, and then the [`Build`].
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Next<B> {
+    /// For a root caller, carries the mounts of the lower folder and of the layer. Init replies with a [`Report`].
+    Overlay(Overlay),
+    Build(B),
+}
+
+/// The plan. Its descriptors are the channel for errands, then each standard stream that is not the
+/// terminal. If `idmapped`, a message with one mount follows for each `Host`, `Kept` and `Copy` source.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Build {
     pub(crate) plan: Plan,
@@ -48,6 +57,8 @@ pub(crate) enum Order {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Report {
     Failed(Error),
+    /// The overlay is mounted, unless there is an error.
+    Overlaid(Option<Error>),
     /// Carries the listener of the plan's next `Socket`.
     Socket,
     /// The program is confined and about to exec. Carries the seccomp listener, the root, the scratch

@@ -107,9 +107,11 @@ fn file_rules(plan: &Plan) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
     let mut rules = vec![(PathBuf::from("/"), ReadFile | ReadDir)];
     for mount in &plan.mounts {
         let rights = match mount.source {
-            Source::Host { writable: true } | Source::Kept(_) | Source::Scratch => {
-                !(Execute | MakeChar | MakeBlock | IoctlDev | ResolveUnix)
-            }
+            Source::Host { writable: true }
+            | Source::Overlay
+            | Source::Copy(_)
+            | Source::Kept(_)
+            | Source::Scratch => !(Execute | MakeChar | MakeBlock | IoctlDev | ResolveUnix),
             Source::Dev => WriteFile | Truncate | IoctlDev,
             Source::Proc if plan.nesting != Nesting::None => WriteFile | Truncate,
             // Sockets that the program makes need no rule. Those of the host get none.

@@ -9,6 +9,7 @@ use std::collections::btree_map::Entry;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode};
@@ -32,6 +33,20 @@ pub fn box_ids() -> (u32, u32) {
 pub(crate) fn caller_is_root() -> bool {
     let maps_every_id = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
     geteuid().is_root() && fs::read_to_string("/proc/self/uid_map").map_or(true, maps_every_id)
+}
+
+/// The one owner and group on the host whose files the box sees as its own, in a grant of this file or folder.
+pub fn stands_for(grant: &fs::Metadata) -> (u32, u32) {
+    match caller_is_root() {
+        true => for_root(grant.mode(), (grant.uid(), grant.gid())),
+        false => (geteuid().as_raw(), getegid().as_raw()),
+    }
+}
+
+/// Root's box stands in for a path's owner, so that root can work in a user's checkout and leave it that
+/// user's. Where anybody may write, it stands in for the caller.
+fn for_root(mode: u32, owner: (u32, u32)) -> (u32, u32) {
+    if Mode::from_raw_mode(mode).contains(Mode::WOTH) { (0, getegid().as_raw()) } else { owner }
 }
 
 pub(crate) fn map_ids(init: Pid, root: bool) -> io::Result<()> {
@@ -83,11 +98,8 @@ impl Idmaps {
     pub(crate) fn mount(&mut self, path: &Path, writable: bool) -> Result<OwnedFd> {
         let step = format_args!("hand {} to the box", path.display());
         let mount = tree::copy(CWD, path).step(step)?;
-        // The box stands in for the path's owner, so that root can work in a user's checkout and leave it
-        // that user's. Where anybody may write, it stands in for the caller.
         let stat = rustix::fs::fstat(&mount).step(step)?;
-        let shared = Mode::from_raw_mode(stat.st_mode).contains(Mode::WOTH);
-        let owner = if shared { (0, getegid().as_raw()) } else { (stat.st_uid, stat.st_gid) };
+        let owner = for_root(stat.st_mode, (stat.st_uid, stat.st_gid));
         let idmap = match self.0.entry(owner) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(namespace_for(owner).needs(Layer::Namespaces, step)?),

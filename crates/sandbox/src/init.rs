@@ -13,11 +13,12 @@ use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::pty::OpenptFlags;
 use rustix::thread;
 
-use crate::channel::{Build, Channel, Mapped, Order, Report};
+use crate::channel::{Build, Channel, Descriptors, Mapped, Next, Order, Report};
 use crate::error::{Result, Step};
+use crate::overlay::Overlay;
 use crate::probe::Layer;
 use crate::running::Status;
-use crate::{identity, mounts, network, program, sys, tree};
+use crate::{errands, identity, mounts, network, program, sys, tree};
 
 const NAME: &std::ffi::CStr = c"stockade-init";
 /// A process can arrange its own SIGCONT, so a frozen box is stopped again this often.
@@ -34,7 +35,7 @@ pub(crate) fn main(gateway: Ipv4Addr) {
 struct Init {
     program: Pid,
     children: OwnedFd,
-    dialling: Channel,
+    errands: Channel,
     terminal: Option<OwnedFd>,
 }
 
@@ -51,14 +52,23 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
         File::open("/proc/sysvipc/shm").or_else(|_| File::open("/dev/null")).step("open /dev/null")?;
     identity::forbid_gains().needs(Layer::Namespaces, "drop capabilities")?;
 
-    if let Mapped { root: Some(ids) } = channel.receive().step("receive the box's ids")?.0 {
+    let Mapped { root } = channel.receive().step("receive the box's ids")?.0;
+    if let Some(ids) = root {
         identity::leave_root(ids).needs(Layer::Namespaces, "give up root")?;
     }
     let umask = process::umask(Mode::empty());
-    let builder = mounts::Builder::new()?;
+    let mut builder = mounts::Builder::new()?;
 
-    let (build, mut fds) = channel.receive::<Build>().step("receive the plan")?;
-    let dialling = Channel::from(fds.take().step("receive the plan")?);
+    let (build, mut fds) = loop {
+        match channel.receive::<Next<Build>>().step("receive the plan")? {
+            (Next::Build(build), fds) => break (build, fds),
+            (Next::Overlay(overlay), fds) => {
+                let mounted = add_overlay(&mut builder, overlay, root.map(|_| fds)).step("mount an overlay");
+                channel.send(&Report::Overlaid(mounted.err()), &[]).step("reach the supervisor")?;
+            }
+        }
+    };
+    let errands = Channel::from(fds.take().step("receive the plan")?);
     let host_mount = |path: &Path, writable| match build.idmapped {
         true => channel.receive::<()>()?.1.take(),
         false => tree::copy_with(CWD, path, if writable { tree::WRITABLE } else { tree::READ_ONLY }),
@@ -95,7 +105,20 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
     // capabilities saw to that, while the supervisor could still read the first exec in init's memory.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).step("protect init")?;
     identity::drop_capabilities().step("drop capabilities")?;
-    Ok(Init { program, children, dialling, terminal: pty.map(|(_, terminal)| terminal) })
+    Ok(Init { program, children, errands, terminal: pty.map(|(_, terminal)| terminal) })
+}
+
+fn add_overlay(
+    builder: &mut mounts::Builder,
+    overlay: Overlay,
+    mut idmapped: Option<Descriptors>,
+) -> io::Result<()> {
+    let mut mount = |path| match &mut idmapped {
+        Some(mounts) => mounts.take(),
+        None => tree::copy_with(CWD, path, tree::WRITABLE),
+    };
+    let (lower, layer) = (mount(&overlay.at)?, mount(&overlay.layer)?);
+    builder.add_overlay(overlay, &lower, &layer)
 }
 
 fn release_streams() -> io::Result<()> {
@@ -131,10 +154,10 @@ impl Init {
     fn serve(&self, channel: &Channel) -> io::Result<Status> {
         let mut frozen = false;
         loop {
-            let sources = [self.children.as_fd(), channel.as_fd(), self.dialling.as_fd()];
+            let sources = [self.children.as_fd(), channel.as_fd(), self.errands.as_fd()];
             let mut polled = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, frozen.then_some(&REFREEZE)))?;
-            let [child, order, dial] = polled.map(|polled| !polled.revents().is_empty());
+            let [child, order, errand] = polled.map(|polled| !polled.revents().is_empty());
             if child && let Some(status) = self.reap(channel)? {
                 sys::signal_all(Signal::KILL);
                 while process::wait(WaitOptions::empty()).is_ok() {}
@@ -142,8 +165,8 @@ impl Init {
             }
             if order {
                 self.obey(channel, &mut frozen)?;
-            } else if dial {
-                network::serve_dial(&self.dialling)?;
+            } else if errand {
+                errands::serve(&self.errands)?;
             } else if frozen {
                 sys::signal_all(Signal::STOP);
             }

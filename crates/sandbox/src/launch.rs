@@ -7,19 +7,21 @@ use std::net::{Ipv4Addr, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use rustix::thread;
 
-use crate::channel::{Build, Channel, Mapped, Report};
+use crate::channel::{Build, Channel, Mapped, Next, Report};
+use crate::errands::Errands;
 use crate::error::{Error, Result, Step};
 use crate::files::BoxFiles;
 use crate::filter::Filter;
 use crate::identity::{self, Idmaps};
 use crate::network::Dialer;
 use crate::observer::Observer;
+use crate::overlay::Overlay;
 use crate::plan::{Nesting, Plan, Source};
 use crate::probe::Layer;
 use crate::running::{self, Running};
@@ -44,7 +46,7 @@ pub struct Starting {
     sandbox: Sandbox,
     build: Build,
     streams: Streams,
-    dialling: Channel,
+    errands: Channel,
 }
 
 /// What the supervisor holds of a running box.
@@ -87,6 +89,20 @@ impl Sandbox {
         Ok(sandbox)
     }
 
+    /// Mounts an overlay for the plan's [`Source::Overlay`]. If the kernel refuses, the box is still good.
+    pub fn overlay(&self, overlay: Overlay) -> Result<()> {
+        let mut idmaps = Idmaps::default();
+        let folders = [&overlay.at, &overlay.layer].into_iter().filter(|_| self.idmapped);
+        let mounts: Vec<_> = folders.map(|path| idmaps.mount(path, true)).collect::<Result<_>>()?;
+        let fds: Vec<_> = mounts.iter().map(AsFd::as_fd).collect();
+        self.channel.send(&Next::<()>::Overlay(overlay), &fds).map_err(|error| self.why_gone(error))?;
+        match self.channel.receive().map_err(|error| self.why_gone(error))?.0 {
+            Report::Overlaid(None) => Ok(()),
+            Report::Overlaid(Some(error)) | Report::Failed(error) => Err(error),
+            _ => Err(Error::new("mount an overlay", io::Error::other("the box gave no answer"))),
+        }
+    }
+
     /// Hands over the plan and this process's standard streams, and returns while the box is built.
     pub fn start(self, plan: Plan) -> Result<Starting> {
         let streams =
@@ -97,19 +113,19 @@ impl Sandbox {
     pub(crate) fn start_with(self, plan: Plan, mut streams: Streams) -> Result<Starting> {
         confine::abi(plan.own_servers)?;
         self.check_proc_is_safe(&plan)?;
-        let (dialling, theirs) = Channel::pair().step("make a channel to the box")?;
+        let (errands, theirs) = Channel::pair().step("make a channel to the box")?;
         let inner = streams.take_inner();
         let on_terminal = inner.each_ref().map(Option::is_none);
         let build =
             Build { plan, on_terminal, input_file: streams.input_file.clone(), idmapped: self.idmapped };
         let fds: Vec<_> =
             [theirs.as_fd()].into_iter().chain(inner.iter().flatten().map(AsFd::as_fd)).collect();
-        self.channel.send(&build, &fds).map_err(|error| self.why_gone(error))?;
+        self.channel.send(&Next::Build(&build), &fds).map_err(|error| self.why_gone(error))?;
         if self.idmapped {
             let mut idmaps = Idmaps::default();
             let mounts = build.plan.mounts.iter().filter_map(|mount| match &mount.source {
                 Source::Host { writable } => Some((&mount.at, *writable)),
-                Source::Kept(folder) => Some((folder, true)),
+                Source::Kept(ours) | Source::Copy(ours) => Some((ours, true)),
                 _ => None,
             });
             for (path, writable) in build.input_file.iter().map(|file| (file, false)).chain(mounts) {
@@ -117,7 +133,7 @@ impl Sandbox {
                 self.channel.send(&(), &[tree.as_fd()]).map_err(|error| self.why_gone(error))?;
             }
         }
-        Ok(Starting { sandbox: self, build, streams, dialling })
+        Ok(Starting { sandbox: self, build, streams, errands })
     }
 
     /// Root in a user namespace of its own has no other uid to give the box, and a writable /proc would
@@ -196,7 +212,7 @@ impl Starting {
     ///
     /// This blocks the signals that [`Running`] handles, so start no other thread before it.
     pub fn ready(self) -> Result<(Running, Handles)> {
-        let Self { sandbox, build: Build { plan, .. }, streams, dialling } = self;
+        let Self { sandbox, build: Build { plan, .. }, streams, errands } = self;
         let filter = Filter::new(&plan, sandbox.idmapped);
         let mut paths = plan.mounts.iter().filter(|mount| mount.source == Source::Socket);
         let mut sockets = Vec::new();
@@ -219,7 +235,11 @@ impl Starting {
         let (dns, door) = (fds.take().step(step)?.into(), fds.take().step(step)?.into());
         let (gateway, lists_programs) = (sandbox.gateway, plan.programs.is_some());
         let watches_reads = matches!(plan.watching, crate::Watching::All);
+        let overlays = plan.mounts.iter().filter(|mount| mount.source == Source::Overlay);
+        let errands = Errands::new(errands);
         let observer = Observer {
+            errands: errands.clone(),
+            overlays: overlays.map(|mount| mount.at.clone()).collect(),
             listener,
             filter,
             door,
@@ -229,8 +249,7 @@ impl Starting {
             threads: HashMap::new(),
         };
 
-        let handles =
-            Handles { observer, files, meter, dialer: Dialer(Arc::new(Mutex::new(dialling))), dns, sockets };
+        let handles = Handles { observer, files, meter, dialer: Dialer(errands), dns, sockets };
         let input = fds.take().step(step)?;
         Ok((Running::new(sandbox, streams, input, fds.take().ok()).step(step)?, handles))
     }

@@ -17,6 +17,7 @@ use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, UnmountFlags};
 
 use crate::error::{Result, Step};
+use crate::overlay::Overlay;
 use crate::plan::{HomeFile, Mount, Nesting, Plan, Source};
 use crate::probe::Layer;
 use crate::sys;
@@ -55,6 +56,8 @@ pub(crate) struct Builder {
     built: Built,
     /// The ground below each mount so far.
     grounds: Vec<(PathBuf, Ground)>,
+    /// Mounted, and waiting for their place in the plan.
+    overlays: Vec<(PathBuf, OwnedFd)>,
     parts: u32,
     last_parent: Cell<Option<(PathBuf, Rc<OwnedFd>)>>,
 }
@@ -72,7 +75,24 @@ impl Builder {
         Ok(builder)
     }
 
-    /// `host_mount` gives the mount for each `Host` and `Kept` source, in the plan's order.
+    /// Before Linux 6.15 an overlay's folders must be attached, so they go into the frame, out of the box's sight.
+    pub(crate) fn add_overlay(
+        &mut self,
+        overlay: Overlay,
+        lower: &OwnedFd,
+        layer: &OwnedFd,
+    ) -> io::Result<()> {
+        let (lower_name, layer_name) = (self.next_part(), self.next_part());
+        for (mount, name) in [(lower, &lower_name), (layer, &layer_name)] {
+            make(&self.frame, name, FileType::Directory)?;
+            tree::attach_at(mount, &self.frame, name)?;
+        }
+        let mount = overlay.mount(&lower_name, &layer_name)?;
+        self.overlays.push((overlay.at, mount));
+        Ok(())
+    }
+
+    /// `host_mount` gives the mount for each `Host`, `Kept` and `Copy` source, in the plan's order.
     pub(crate) fn build(
         mut self,
         plan: &Plan,
@@ -112,7 +132,15 @@ impl Builder {
         tree::attach_at(&scratch, &frame, scratch_name)?;
         tree::attach_at(&root, &frame, root_name)?;
         let built = Built { root, scratch, sockets: Vec::new() };
-        Ok(Self { frame, proc, built, grounds: Vec::new(), parts: 0, last_parent: Cell::default() })
+        Ok(Self {
+            frame,
+            proc,
+            built,
+            grounds: Vec::new(),
+            overlays: Vec::new(),
+            parts: 0,
+            last_parent: Cell::default(),
+        })
     }
 
     fn add(
@@ -135,7 +163,10 @@ impl Builder {
             (Source::System, _) => tree::copy_with(CWD, at, READ_ONLY)?,
             (Source::Device, _) => tree::copy_with(CWD, at, DEVICE)?,
             (Source::Host { writable }, _) => host_mount(at, *writable)?,
-            (Source::Kept(folder), _) => host_mount(folder, true)?,
+            (Source::Kept(ours) | Source::Copy(ours), _) => host_mount(ours, true)?,
+            (Source::Overlay, _) => {
+                self.overlays.iter().find(|(path, _)| path == at).ok_or(Errno::NOENT)?.1.try_clone()?
+            }
             (Source::ReadOnly, _) => tree::copy_with(&self.built.root, below_root(at), READ_ONLY)?,
             (Source::Proc, _) => self.proc.try_clone()?,
             (Source::Mask, _) => self.blank(tree::file_type(self.handle(at)?)?.is_dir())?,

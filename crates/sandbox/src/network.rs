@@ -7,14 +7,13 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use crate::channel::Channel;
+use crate::errands::{Errand, Errands};
 use crate::sys;
 
 /// Above the range from which the kernel picks ports.
@@ -42,20 +41,14 @@ pub(crate) fn listen(gateway: Ipv4Addr) -> io::Result<(UdpSocket, OwnedFd)> {
     Ok((UdpSocket::bind((gateway, 53))?, door))
 }
 
-fn tcp_socket(v6: bool) -> Result<OwnedFd, Errno> {
+pub(crate) fn tcp_socket(v6: bool) -> Result<OwnedFd, Errno> {
     let family = if v6 { AddressFamily::INET6 } else { AddressFamily::INET };
     net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)
 }
 
-/// In init: answers one request of a [`Dialer`].
-pub(crate) fn serve_dial(channel: &Channel) -> io::Result<()> {
-    let socket = tcp_socket(channel.receive()?.0);
-    channel.send(&socket.is_ok(), socket.as_ref().ok().map(AsFd::as_fd).as_slice())
-}
-
 /// Connects to servers inside the box, with sockets that init makes.
 #[derive(Clone)]
-pub struct Dialer(pub(crate) Arc<Mutex<Channel>>);
+pub struct Dialer(pub(crate) Errands);
 
 impl Dialer {
     pub fn dial(&self, port: u16) -> io::Result<TcpStream> {
@@ -64,13 +57,9 @@ impl Dialer {
     }
 
     fn connect(&self, to: SocketAddr) -> io::Result<TcpStream> {
-        let socket = {
-            let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            channel.send(&to.is_ipv6(), &[])?;
-            match channel.receive()? {
-                (true, mut fds) => fds.take()?,
-                (false, _) => return Err(Errno::AFNOSUPPORT.into()),
-            }
+        let socket = match self.0.ask(&Errand::TcpSocket { v6: to.is_ipv6() })? {
+            (true, mut fds) => fds.take()?,
+            (false, _) => return Err(Errno::AFNOSUPPORT.into()),
         };
         sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(PATIENCE * 10))?;
         net::connect(&socket, &to)?;

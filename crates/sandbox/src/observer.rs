@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags};
@@ -15,6 +15,7 @@ use rustix::net::{SocketType, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use crate::call::{Call, Destination, FileUse, Request, Thread, Use, arg};
+use crate::errands::{Errand, Errands};
 use crate::error::{Error, Result, Step};
 use crate::filter::{Action, Filter, Shape};
 use crate::network::ProgramSocket;
@@ -34,6 +35,8 @@ pub enum Answer {
 }
 
 pub struct Observer {
+    pub(crate) errands: Errands,
+    pub(crate) overlays: Vec<PathBuf>,
     pub(crate) listener: Listener,
     pub(crate) filter: Filter,
     pub(crate) door: TcpListener,
@@ -114,6 +117,16 @@ impl Observer {
     pub fn divert(&self, socket: &ProgramSocket) -> io::Result<(TcpStream, Answer)> {
         let (stream, errno) = socket.divert(&self.door, self.gateway)?;
         Ok((stream, if errno == 0 { Answer::Done } else { Answer::Fail(errno) }))
+    }
+
+    pub fn has_overlay(&self, at: &Path) -> bool {
+        self.overlays.iter().any(|overlay| overlay == at)
+    }
+
+    /// Has a folder on an overlay rebuilt in its place, so that the kernel will rename it. If that fails, the
+    /// program gets the kernel's own error for its call.
+    pub fn make_movable(&self, folder: &Path) {
+        let _ = self.errands.ask(&Errand::MakeMovable(folder.into()));
     }
 
     fn reply(&self, id: u64, answer: Answer) {

@@ -48,6 +48,10 @@ pub enum Source {
     },
     /// A host folder of ours that is kept between runs. Mount points are made in it.
     Kept(#[serde(with = "bytes")] PathBuf),
+    /// The overlay that [`crate::Sandbox::overlay`] has mounted for this path.
+    Overlay,
+    /// A writable file or folder of ours, which stands in for the host's.
+    Copy(#[serde(with = "bytes")] PathBuf),
     /// What the box already has at this path, made read-only.
     ReadOnly,
     /// Covers what the box has at this path: a file becomes unreadable, a folder empty.

@@ -79,7 +79,13 @@ pub fn layers(plan: &Plan) -> Vec<&'static str> {
         (Layer::Ports, !plan.own_servers),
         (Layer::HostSockets, sockets),
     ];
-    layers.into_iter().filter(|(_, used)| *used).map(|(layer, _)| layer.name()).collect()
+    let has = |is: fn(&Source) -> bool| plan.mounts.iter().any(|mount| is(&mount.source));
+    let review = [
+        ("review-overlay", has(|source| *source == Source::Overlay)),
+        ("review-copy", has(|source| matches!(source, Source::Copy(_)))),
+    ];
+    let layers = layers.into_iter().map(|(layer, used)| (layer.name(), used)).chain(review);
+    layers.filter(|(_, used)| *used).map(|(name, _)| name).collect()
 }
 
 /// Tries each layer by building a real box, since a host may allow a namespace and then forbid its use.

@@ -204,7 +204,7 @@ impl Running {
                 self.frozen = true;
                 return Ok(Happening::FolderChanged);
             }
-            Report::Ready | Report::Socket => {}
+            Report::Ready | Report::Socket | Report::Overlaid(_) => {}
         }
         Ok(Happening::Nothing)
     }

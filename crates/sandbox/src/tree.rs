@@ -59,7 +59,7 @@ pub(crate) fn copy_with(from: impl AsFd, path: &Path, flags: u64) -> io::Result<
 pub(crate) fn fresh(kind: &str, options: &[(&str, &str)], flags: u64) -> Result<OwnedFd, Errno> {
     let context = mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in [("source", kind)].iter().chain(options) {
-        mount::fsconfig_set_string(&context, *key, *value)?;
+        set(&context, key, value)?;
     }
     mount::fsconfig_create(&context)?;
     mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::from_bits_retain(flags as u32))
@@ -75,15 +75,20 @@ pub(crate) fn attach_at(mount: impl AsFd, folder: impl AsFd, name: &Path) -> Res
     mount::move_mount(mount, "", folder, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
 }
 
-/// Changes the options of a file system of ours. One with no value is a flag.
+/// Changes the options of a file system of ours.
 pub(crate) fn reconfigure(mount: impl AsFd, options: &[(&str, &str)]) -> Result<(), Errno> {
     let flags = mount::FsPickFlags::FSPICK_EMPTY_PATH | mount::FsPickFlags::FSPICK_CLOEXEC;
     let context = mount::fspick(mount, "", flags)?;
     for &(key, value) in options {
-        match value {
-            "" => mount::fsconfig_set_flag(&context, key)?,
-            _ => mount::fsconfig_set_string(&context, key, value)?,
-        }
+        set(&context, key, value)?;
     }
     mount::fsconfig_reconfigure(&context)
+}
+
+/// An option with no value is a flag.
+fn set(context: &OwnedFd, key: &str, value: &str) -> Result<(), Errno> {
+    match value {
+        "" => mount::fsconfig_set_flag(context, key),
+        _ => mount::fsconfig_set_string(context, key, value),
+    }
 }

@@ -8,7 +8,7 @@ mod table;
 mod tests;
 mod watched;
 
-use crate::plan::{Nesting, Plan, Watching};
+use crate::plan::{Nesting, Plan, Source, Watching};
 pub(crate) use calls::Arch;
 use calls::Syscall;
 pub use table::SET_ID;
@@ -67,6 +67,9 @@ impl Filter {
     pub(crate) fn new(plan: &Plan, idmapped: bool) -> Self {
         let mut rules = if idmapped { watched::shared_folders() } else { Vec::new() };
         rules.extend(table::rules(plan.nesting, idmapped, plan.own_servers));
+        if plan.mounts.iter().any(|mount| mount.source == Source::Overlay) {
+            rules.extend(watched::renames());
+        }
         rules.extend(watched::rules(plan.watching, plan.programs.is_some()));
         Self { rules, arch: Arch::NATIVE, hear_refusals: plan.watching > Watching::Needed }
     }

@@ -80,13 +80,13 @@ const ONE_FILE: &[(&[Syscall], Operand)] = &[
 const MAY_WRITE: [(Syscall, Operand); 3] =
     [(access, path(0, Ask, Yes)), (faccessat, at(0, Ask, Yes)), (faccessat2, at(0, Ask, Unless(3)))];
 
-const TWO_FILES: &[(Syscall, Operand, Operand)] = &[
+const RENAMES: [(Syscall, Operand, Operand); 3] = [
     (rename, path(0, Change, No), path(1, Create, No)),
     (renameat, at(0, Change, No), at(2, Create, No)),
     (renameat2, at(0, Change, No), at(2, Create, No)),
-    (link, path(0, Change, No), path(1, Make, No)),
-    (linkat, at(0, Change, If(4)), at(2, Make, No)),
 ];
+const LINKS: [(Syscall, Operand, Operand); 2] =
+    [(link, path(0, Change, No), path(1, Make, No)), (linkat, at(0, Change, If(4)), at(2, Make, No))];
 
 /// These double as `fstat`, which names no file. The number is the argument that holds the flags.
 const STATS: [(Syscall, u8); 2] = [(newfstatat, 3), (statx, 2)];
@@ -106,6 +106,15 @@ pub(super) fn shared_folders() -> Vec<Rule> {
         Rule { call, tests, action: Action::Watch(Shape::SetGroup(file)) }
     };
     calls.map(rule).into()
+}
+
+/// On an overlay, a folder may have to be made movable first. Each operand that moves is a `Change`.
+pub(super) fn renames() -> Vec<Rule> {
+    let rule =
+        |call, tests, from, to| Rule { call, tests, action: Action::Watch(Shape::Files(from, Some(to))) };
+    let exchange =
+        rule(renameat2, vec![AnyBit(4, libc::RENAME_EXCHANGE)], at(0, Change, No), at(2, Change, No));
+    [exchange].into_iter().chain(RENAMES.map(|(call, from, to)| rule(call, Vec::new(), from, to))).collect()
 }
 
 pub(super) fn rules(watching: Watching, listed: bool) -> Vec<Rule> {
@@ -135,7 +144,10 @@ pub(super) fn rules(watching: Watching, listed: bool) -> Vec<Rule> {
         for &(calls, file) in ONE_FILE {
             calls.iter().for_each(|&call| watch(call, &[], Shape::Files(file, None)));
         }
-        TWO_FILES.iter().for_each(|&(call, from, to)| watch(call, &[], Shape::Files(from, Some(to))));
+        RENAMES
+            .iter()
+            .chain(&LINKS)
+            .for_each(|&(call, from, to)| watch(call, &[], Shape::Files(from, Some(to))));
         for (call, flags) in STATS {
             let shape = Shape::Files(at(0, Read, Unless(flags)), None);
             watch(call, &[NoBit(flags, libc::AT_EMPTY_PATH as u32)], shape);
