@@ -28,9 +28,9 @@ const OWN_BUNDLE: &str = "/etc/stockade/ca-bundle.pem";
 /// Only what this run adds.
 const ADDED: &str = "/etc/stockade/ca.pem";
 
-/// These replace a runtime's roots, so they name the whole bundle.
-const BUNDLE_VARIABLES: [&str; 13] = [
-    "AWS_CA_BUNDLE",
+/// These replace a runtime's roots, so they name the whole bundle. `AWS_CA_BUNDLE` is left out: AWS's
+/// libraries also read others of these, and with it a Go program that has its own transport refuses to start.
+const BUNDLE_VARIABLES: [&str; 12] = [
     "CARGO_HTTP_CAINFO",
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
     "CONDA_SSL_VERIFY",

@@ -7,7 +7,7 @@ mod graphql;
 mod http;
 
 use crate::inspect::{Ca, Https};
-use crate::support::{CHECKOUT, Cmd, Output, World};
+use crate::support::{Output, World};
 
 /// A world whose `api.test` answers `ok` to everything.
 pub struct Api {
@@ -73,15 +73,4 @@ pub fn request(line: &str, more: &[&str]) -> Vec<String> {
     let (method, path) = line.split_once(' ').unwrap();
     let url = format!("https://api.test{path}");
     ["-X", method, &url].iter().chain(more).map(|word| word.to_string()).collect()
-}
-
-/// The folder of gh and git-lfs.
-fn tools() -> String {
-    let folder =
-        std::fs::canonicalize(format!("{CHECKOUT}/.cache/gh/bin")).expect("gh is missing: run scripts/setup");
-    folder.to_str().unwrap().to_owned()
-}
-
-fn with_tools(command: Cmd) -> Cmd {
-    command.env("PATH", &format!("{}:{}", tools(), std::env::var("PATH").unwrap()))
 }

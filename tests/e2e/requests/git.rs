@@ -1,6 +1,5 @@
 //! Real git, against git's own server.
 
-use super::{tools, with_tools};
 use crate::inspect::{Ca, Https};
 use crate::support::{Output, World};
 
@@ -39,8 +38,7 @@ impl Forge {
         let ca = Ca::new(&world);
         let server = serve(&world, &ca, "git.test");
         let rest = format!(
-            "[capabilities]\nfs_write = ['work']\nfs_read = ['{}']\n[secrets.TOKEN]\nfrom = 'env:REAL'\nhosts = ['git.test']\n{}",
-            tools(),
+            "[capabilities]\nfs_write = ['work']\n[secrets.TOKEN]\nfrom = 'env:REAL'\nhosts = ['git.test']\n{}",
             ca.network(&[&server])
         );
         world.manifest(format!("{tables}\n{rest}"));
@@ -55,7 +53,7 @@ impl Forge {
     pub fn sh(&self, script: &str) -> Output {
         let login = "echo \"https://agent:$TOKEN@git.test\" >~/.git-credentials
             export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=credential.helper GIT_CONFIG_VALUE_0=store; cd /tmp";
-        with_tools(self.world.sh(&[], &format!("{login}\n{script}"))).env("REAL", PASSWORD).output()
+        self.world.sh(&[], &format!("{login}\n{script}")).env("REAL", PASSWORD).output()
     }
 
     /// Each branch of `acme/app`, with its last commit's subject.

@@ -1,7 +1,6 @@
 //! Real gh and git under `examples/github`, against stand-ins that agree to everything.
 
 use super::git::{PASSWORD, serve};
-use super::{tools, with_tools};
 use crate::inspect::{Ca, Https};
 use crate::support::{CHECKOUT, World};
 
@@ -28,15 +27,12 @@ fn gh_opens_and_comments_on_a_pull_request_and_cannot_fork_or_create_a_gist_or_a
     let example = std::fs::read(format!("{CHECKOUT}/examples/github/box.toml")).unwrap();
     world.write("../github.toml", example);
     let manifest = format!(
-        "extends = ['github.toml']\n[capabilities]\nfs_read = ['{}']\n[network]\nca_files = ['{}']\n\
+        "extends = ['github.toml']\n[network]\nca_files = ['{}']\n\
          resolve = {{ 'github.com' = '127.0.0.1:{}', 'api.github.com' = '127.0.0.1:{}' }}\n",
-        tools(),
-        ca.file,
-        git.port,
-        api.port
+        ca.file, git.port, api.port
     );
     world.manifest(&manifest);
-    let sh = |script: &str| with_tools(world.sh(&[], script)).env("GH_TOKEN", PASSWORD).output();
+    let sh = |script: &str| world.sh(&[], script).env("GH_TOKEN", PASSWORD).output();
 
     let work = "set -e; git clone -q https://github.com/acme/app .; git switch -qc agent/x; git commit -qm fix --allow-empty
         git push -qu origin agent/x; gh pr create --title Fix --body Text; gh pr comment 7 --body Done

@@ -10,20 +10,6 @@ const KEY_ID: &str = "AKIAMADEUPFORTESTS77";
 const KEY: &str = "Zq7realW9xK2m/4Tb+8Hn5vR3cYd6madeUpKey00";
 const SESSION: &str = "made/up+session=token/0123456789==";
 
-/// rclone's S3 server, for the folder `outside/s3`.
-fn serve_rclone(world: &World) -> Running {
-    certify(world);
-    world.mkdir("../outside/s3/bucket");
-    let script = format!(
-        "exec {} serve s3 s3 --addr 127.0.0.1:0 --cert cert.pem --key key.pem --auth-key {KEY_ID},{KEY} 2>&1",
-        cached("s3/bin/rclone")
-    );
-    let mut server = world.host_sh(&script).cwd(&world.outside).spawn();
-    server.expect("https://127.0.0.1:");
-    declare(world, &format!("127.0.0.1:{}", server.expect("/")));
-    server
-}
-
 /// SeaweedFS has fixed ports and puts sockets in `/tmp`, so it gets an address and a `/tmp` of its own.
 fn serve_seaweed(world: &World) -> Running {
     certify(world);
@@ -47,10 +33,10 @@ fn declare(world: &World, address: &str) {
     let (library, names) = (cached("boto"), ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]);
     let secret = |name| format!("[secrets.{name}]\nfrom = 'env:{name}'\nhosts = ['s3.test']\n");
     world.manifest(format!(
-        "[capabilities]\nfs_write = ['work']\nfs_read = ['{}', '{library}']\nnetwork = ['s3.test']
+        "[capabilities]\nfs_write = ['work']\nfs_read = ['{library}']\nnetwork = ['s3.test']
+         [policy]\nquiet = ['socket:/**'] # rclone looks for syslog
          [network]\nca_files = ['outside/ca.pem']\nresolve = {{ 's3.test' = '{address}' }}
          [agent]\nenv = {{ PYTHONPATH = '{library}', PYTHONDONTWRITEBYTECODE = '1' }}\n{}",
-        cached("s3"),
         names.iter().map(secret).collect::<String>()
     ));
 }
@@ -59,28 +45,28 @@ fn with_keys(command: Cmd) -> Cmd {
     command.env("AWS_ACCESS_KEY_ID", KEY_ID).env("AWS_SECRET_ACCESS_KEY", KEY)
 }
 
+/// One server for both clients, since it takes seconds to start.
 #[test]
-fn rclone_writes_lists_and_reads_with_placeholder_keys() {
-    let world = World::new();
-    let _server = serve_rclone(&world);
-    let script = format!(
-        r#"s3() {{ {} -q --s3-provider Other --s3-env-auth --s3-endpoint https://s3.test --retries 1 --low-level-retries 1 "$@"; }}
-           seq 20000 >file && s3 copyto file ':s3:bucket/a b+c=é' && s3 lsf :s3:bucket &&
-           s3 cat ':s3:bucket/a b+c=é' | cmp - file && s3 cat --offset 3888 --count 5 ':s3:bucket/a b+c=é'"#,
-        cached("s3/bin/rclone")
-    );
-    with_keys(world.sh(&[], &script)).ok().stdout_is("a b+c=é\n1000\n");
-    assert_eq!(world.read("../outside/s3/bucket/a b+c=é"), world.read("file"));
-    // The server does check.
-    let wrong = with_keys(world.sh(&[], &script)).env("AWS_SECRET_ACCESS_KEY", "another-made-up-key");
-    wrong.output().code(1).stderr_has("StatusCode: 403");
-    assert_eq!(world.denials(), [""; 0]);
-}
-
-#[test]
-fn boto3_works_with_each_kind_of_payload_ranges_and_presigned_urls() {
+fn boto3_and_rclone_write_list_and_read_with_placeholder_keys() {
     let world = World::new();
     let _server = serve_seaweed(&world);
+    boto3_sends_each_kind_of_payload_ranges_and_presigned_urls(&world);
+    rclone_copies_an_oddly_named_file(&world);
+}
+
+fn rclone_copies_an_oddly_named_file(world: &World) {
+    let script = r#"
+        s3() { rclone -q --s3-provider Other --s3-env-auth --s3-endpoint https://s3.test --retries 1 --low-level-retries 1 "$@"; }
+        seq 20000 >file && s3 copyto file ':s3:bucket/in/a b+c=é' && s3 lsf :s3:bucket/in &&
+        s3 cat ':s3:bucket/in/a b+c=é' | cmp - file && s3 cat --offset 3888 --count 5 ':s3:bucket/in/a b+c=é'"#;
+    with_keys(world.sh(&[], script)).ok().stdout_is("a b+c=é\n1000\n");
+    // The server does check.
+    let wrong = with_keys(world.sh(&[], script)).env("AWS_SECRET_ACCESS_KEY", "another-made-up-key");
+    wrong.output().code(1).stderr_has("status code: 403");
+    assert_eq!(world.targets("http", "deny"), [""; 0]);
+}
+
+fn boto3_sends_each_kind_of_payload_ranges_and_presigned_urls(world: &World) {
     let script = r#"
 import boto3, botocore.config, urllib.request
 def client(**config):
@@ -152,4 +138,21 @@ fn what_cannot_be_signed_is_refused_and_the_signing_key_is_never_sent() {
     mirror.sh(script).env("AWS_SECRET_ACCESS_KEY", KEY).ok();
     assert_eq!(mirror.last()["headers"]["x-token"], VALUE);
     assert_ne!(mirror.last()["headers"]["x-amz-meta-note"], KEY);
+}
+
+#[test]
+fn what_is_signed_has_bounds() {
+    let mirror = Mirror::start();
+    let sign = "curl -sS --aws-sigv4 aws:amz:r:sqs -u AKID:$TOKEN";
+    let post = |bytes: usize| {
+        format!("yes | head -c {bytes} >body; {sign} -H Expect: --data-binary @body https://api.test/ok")
+    };
+    mirror.sh(&post(1 << 20)).ok().stdout_is("ok");
+    mirror.sh(&post((10 << 20) + 1)).output().code(123).stdout_has("x-amz-content-sha256");
+    let long = format!(
+        "curl -sS --aws-sigv4 aws:amz:r:sqs -u $TOKEN:$TOKEN https://api.test/ok?a={}",
+        "b".repeat(16384)
+    );
+    mirror.sh(&long).output().code(123).stdout_has("at most 16384 bytes").stdout_has("stockade: denied");
+    assert_eq!(mirror.requests().len(), 1);
 }

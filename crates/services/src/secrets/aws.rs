@@ -76,6 +76,9 @@ pub(super) async fn examine<'a>(
         None if claim.expires.is_some() && claim.is_s3() => (body, "UNSIGNED-PAYLOAD".to_owned()),
         None => hash(body).await?,
     };
+    if key_id.is_some() && head.uri.path_and_query().is_some_and(|url| url.as_str().len() > MAX_URI_BYTES) {
+        return Err(unreadable());
+    }
     let made_it = |entry: &&&Entry| {
         claim.sign(head, &entry.placeholder, &payload).is_some_and(|(_, made)| made == claim.signature)
     };
