@@ -4,6 +4,7 @@ mod guards;
 mod protocols;
 mod runtimes;
 mod servers;
+mod waits;
 
 pub use servers::{Ca, Https, Speaks};
 

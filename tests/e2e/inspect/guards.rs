@@ -235,29 +235,3 @@ except PermissionError: print('full')"#;
     python(&world, script).ok().stdout_is("503 full\n");
     assert!(refusals(&world).iter().any(|reason| reason.contains("2048 connections")));
 }
-
-/// Takes half a minute, nearly all of it asleep.
-#[test]
-fn silent_and_idle_clients_are_let_go_but_a_slow_reply_is_not() {
-    let (world, _api) = inspected(
-        Speaks::Both,
-        "req.url == '/slow' ? (res.write('slow'), setTimeout(() => res.end(' reply '), 33000)) : res.end()",
-    );
-    let script = r#"
-import subprocess
-slow = [subprocess.Popen(['curl', '-sS', version, 'https://api.test/slow'], stdout=-1) for version in ('--http1.1', '--http2')]
-context = ssl.create_default_context()
-context.set_alpn_protocols(['h2'])
-silent, stalled, unused, used, http2 = plain(), plain(), secure(), secure(), context.wrap_socket(plain(), server_hostname='api.test')
-stalled.sendall(b'\x16\x03')
-status(used, b'GET / HTTP/1.1\r\nHost: api.test\r\n\r\n')
-http2.sendall(b'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0')
-for stream in silent, stalled, unused, used, http2:
-    while stream.recv(999): pass
-print(*(curl.communicate()[0].decode() for curl in slow), sep='')"#;
-    python(&world, script).ok().stdout_is("slow reply slow reply \n");
-    assert_refusals(
-        &world,
-        &["nothing for 10 seconds", "nothing for 10 seconds", "no request for 30 seconds"],
-    );
-}

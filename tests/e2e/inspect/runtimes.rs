@@ -122,6 +122,8 @@ fn ca_files_hand_in_only_certificates_and_nothing_is_added_without_need() {
 
     world.write("../both.pem", world.read(&key));
     world.sh(&[], "true").output().code(125).stderr_has("holds no certificate");
+    world.write("../both.pem", world.read(&certificate) + &"\n".repeat(4 << 20));
+    world.sh(&[], "true").output().code(125).stderr_has("is over 4 MiB");
     world.manifest("network.ca_files = ['missing.pem']");
     world.sh(&[], "true").output().code(125).stderr_has("missing.pem");
 }

@@ -36,3 +36,23 @@ pub(super) async fn hold(body: Body) -> Result<Bytes, BoxError> {
     }
     Ok(Bytes::from_owner(Held { bytes: bytes.into(), _place: place }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::body::full;
+
+    #[tokio::test]
+    async fn a_body_keeps_its_place_until_its_bytes_are_gone() {
+        assert!(hold(full(vec![0; MAX_HELD_BYTES + 1])).await.is_err());
+        let mut held = Vec::new();
+        while has_room() {
+            held.push(hold(full("bytes")).await.unwrap());
+        }
+        assert_eq!(held.len(), MAX_HELD_BODIES);
+        let part = held.pop().unwrap().slice(1..);
+        assert!(!has_room());
+        drop(part);
+        assert!(has_room());
+    }
+}
