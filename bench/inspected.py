@@ -29,6 +29,11 @@ ca_files = ["server/cert.pem"]
 host = "{HOST}"
 allow = ["GET /*"]
 """
+SECRET = f"""
+[secrets.TOKEN]
+from = "command:echo ghp_$(openssl rand -hex 18)"
+hosts = ["{HOST}"]
+"""
 
 NGINX = """
 daemon off; master_process off; pid nginx.pid;
@@ -46,9 +51,11 @@ def server(place: Place, size: int) -> Iterator[None]:
     """Serves `size` bytes as /large and a kilobyte as /small, in either version of HTTP."""
     folder = place.folder("server")
     (folder / "nginx.conf").write_text(NGINX)
-    (folder / "small").write_bytes(bytes(1000))
+    (folder / "small").write_text(os.urandom(500).hex())
+    # Searching zeros for a secret would be too easy.
+    block = os.urandom(10**6)
     with open(folder / "large", "wb") as file:
-        file.truncate(size)
+        file.writelines([block] * (size // len(block)))
     request = f"req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN={HOST}"
     place.bare(folder, "openssl", *request.split(), "-addext", f"subjectAltName=DNS:{HOST}").run()
     with running(place.bare(folder, "nginx", "-p", str(folder), "-c", "nginx.conf", "-e", "stderr")):
@@ -63,7 +70,13 @@ def server(place: Place, size: int) -> Iterator[None]:
 def curls(place: Place, *arguments: str) -> dict[str, Command]:
     folder, curl = place.folder("plain"), ["curl", "-fsS", "-o", os.devnull, *arguments]
     direct = ["--cacert", str(place.root / "server/cert.pem"), "--resolve", f"{HOST}:443:127.0.0.1"]
-    return {"direct": place.bare(folder, *curl, *direct), "inspected": place.boxed(folder, *curl)}
+    token = ["--header", "Authorization: Bearer ${TOKEN}"]
+    with_secret = [str(place.binary), "run", "--config", str(place.root / "secret.toml"), "--", "sh", "-c"]
+    return {
+        "direct": place.bare(folder, *curl, *token, *direct),
+        "inspected": place.boxed(folder, *curl, *token),
+        "inspected, with a secret": place.bare(folder, *with_secret, f'exec "$@" -H "{token[1]}"', "sh", *curl),
+    }
 
 
 def microseconds_a_request(command: Command) -> float:
@@ -107,6 +120,7 @@ def measure_all(binary: Path, sizes: Sizes) -> None:
     with tempfile.TemporaryDirectory(prefix="stockade-bench-", dir="/var/tmp") as root:
         place = Place(Path(root), binary)
         (place.root / "box.toml").write_text(MANIFEST)
+        (place.root / "secret.toml").write_text(MANIFEST + SECRET)
         with server(place, sizes.download_mb * 10**6):
             start_up(place, sizes)
             for version in VERSIONS:

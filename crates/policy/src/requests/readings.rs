@@ -52,6 +52,11 @@ impl Readings {
 
     /// As a server reads them that ignores case, and dots and blanks at the end of a name.
     pub(super) fn folded(&self) -> Readings {
+        let is_folded = |byte: u8| byte.is_ascii_graphic() && !byte.is_ascii_uppercase();
+        if self.each().all(|path| path.bytes().all(is_folded) && !names(path).any(|name| name.ends_with('.')))
+        {
+            return self.clone();
+        }
         let name = |name: &str| -> String {
             let trimmed = name.trim_end_matches(|c| c == '.' || is_blank(c));
             let name = if trimmed.is_empty() { name } else { trimmed };

@@ -113,7 +113,7 @@ pub(crate) fn prepare_response(response: &mut Response<Body>, upgrade: bool) -> 
 }
 
 pub(crate) fn drop_hop_by_hop(headers: &mut HeaderMap, upgrade: bool) {
-    let fixed = HOP_BY_HOP.map(HeaderName::from_static);
+    let fixed: Vec<_> = headers.keys().filter(|name| HOP_BY_HOP.contains(&name.as_str())).cloned().collect();
     for name in named_by_connection(headers).into_iter().chain(fixed) {
         // The body is passed on as it was framed, whatever `Connection` says.
         let frames = name == header::CONTENT_LENGTH || name == header::TRANSFER_ENCODING;
