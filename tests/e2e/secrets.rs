@@ -1,6 +1,7 @@
 //! Secrets: where they are read from, where they go, and that they never come back.
 
 mod aws;
+mod http2;
 mod responses;
 mod sources;
 

@@ -100,6 +100,9 @@ class Mirror(BaseHTTPRequestHandler):
     def on_bomb(self):
         self.stream([gzip.compress(bytes(3_000_000) + self.token)], Content_Encoding="gzip")
 
+    def on_nothing(self):
+        self.stream([], Content_Encoding="gzip")
+
     def on_stored(self):
         with open(f"{FOLDER}/stored.gz", "rb") as file:
             self.reply(file.read(), Content_Encoding="gzip")
@@ -109,9 +112,10 @@ class Mirror(BaseHTTPRequestHandler):
 
     def on_range(self):
         text = b"." * 500 + self.token + b"," * 500
-        if "Range" not in self.headers:
+        asked = self.headers["X-Ms-Range"] or self.headers["Range"] or self.headers["Request-Range"]
+        if not asked:
             return self.reply(text)
-        first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+        first, last = asked.removeprefix("bytes=").split("-")
         start = int(first) if first else max(0, len(text) - int(last))
         end = min(len(text), int(last) + 1) if first and last else len(text)
         self.reply(text[start:end], 206, Content_Range=f"bytes {start}-{end - 1}/{len(text)}")
@@ -152,6 +156,12 @@ class Mirror(BaseHTTPRequestHandler):
             size = bytes([len(payload)]) if len(payload) < 126 else b"\x7f" + len(payload).to_bytes(8)
             return bytes([first]) + size + payload
 
+        if "?" in self.path:
+            # As many empty frames as the query says, in the middle of the token.
+            empty = frame(0, b"") * int(self.path.split("?")[1])
+            self.close_connection = True
+            self.wfile.write(head % accept + frame(0x01, self.token[:9]) + empty + frame(0x80, self.token[9:]))
+            return
         self.wfile.write(head % accept + frame(0x81, self.token))
         self.wfile.write(frame(0x01, self.token[:9]) + frame(0x89, self.token) + frame(0, b""))
         self.wfile.write(frame(0x80, self.token[9:]) + frame(0x82, bytes(70_000) + self.token))

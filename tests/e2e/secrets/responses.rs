@@ -40,6 +40,9 @@ fn g6_compressed_bodies_are_scrubbed_or_withheld() {
     let script = "for path in gzip deflate dribble; do get --compressed https://api.test/$path; done";
     assert_eq!(seen(&mirror, script), "<TOKEN>".repeat(3));
     assert_eq!(mirror.last()["headers"]["accept-encoding"], "gzip");
+    assert_eq!(seen(&mirror, "get --compressed -w %{http_code} https://api.test/nothing"), "200");
+    seen(&mirror, "get --compressed -I https://api.test/nothing");
+    assert_eq!(mirror.last()["headers"]["accept-encoding"], "identity");
     let script = "get https://api.test/bomb | gunzip >large; wc -c <large; tr -d '\\0' <large";
     assert_eq!(seen(&mirror, script), format!("{}\nTOKEN", 3_000_000 + VALUE.len()));
     let brotli = seen(&mirror, "get -w %{http_code} https://api.test/brotli");
@@ -51,6 +54,12 @@ fn w19_a_stored_gzip_file_arrives_byte_for_byte() {
     let mirror = Mirror::start();
     mirror.world.host_sh("seq 50000 | gzip | tee ../outside/stored.gz >expected").ok();
     mirror.sh("get https://api.test/stored | cmp - expected").ok();
+    // Past 10 MiB only what it unpacks to is the same.
+    let mut noise = vec![0; 10 << 20];
+    fastrand::Rng::with_seed(19).fill(&mut noise);
+    mirror.world.write("noise", noise);
+    mirror.world.host_sh("gzip -1 <noise | tee ../outside/stored.gz >expected").ok();
+    mirror.sh("get https://api.test/stored >got; gunzip <got | cmp - noise; ! cmp -s got expected").ok();
 }
 
 #[test]
@@ -59,6 +68,11 @@ fn g6_ranges_are_true_and_cannot_piece_the_value_together() {
     let get = |range: &str| format!("get -r {range} https://api.test/range");
     let pieces: Vec<_> = (499..535).step_by(6).map(|at| get(&format!("{at}-{}", at + 5))).collect();
     assert_eq!(seen(&mirror, &pieces.join(";")), ".TOKEN,,,");
+    for name in ["x-ms-range", "Request-Range"] {
+        let script = pieces.join(";").replace("-r ", &format!("-H 'Range: bytes=0-0' -H {name}:bytes="));
+        let script = if name == "x-ms-range" { script } else { script.replace("-H 'Range: bytes=0-0'", "") };
+        assert_eq!(seen(&mirror, &script), ".TOKEN,,,");
+    }
     let told = |range| format!("{} -w ' %{{http_code}} %header{{content-range}};'", get(range));
     let script = ["0-2", "-2", "1030-", "1029-5000", "1040-"].map(told).join(";");
     let expected = "... 206 bytes 0-2/1032;,, 206 bytes 1030-1031/1032;,, 206 bytes 1030-1031/1032;\
@@ -106,4 +120,16 @@ asyncio.run(main())"#,
     let output = seen(&mirror, &format!("PYTHONPATH={library} {PYTHON} -B client.py"));
     assert_eq!(output, "TOKEN TOKEN TOKEN\nTOKEN\n");
     assert!(mirror.last()["headers"]["sec-websocket-extensions"].is_null());
+}
+
+#[test]
+fn only_so_many_websocket_frames_wait() {
+    let mirror = Mirror::start();
+    let open = "-H 'Connection: Upgrade' -H 'Upgrade: websocket' -H 'Sec-WebSocket-Key: a2V5'";
+    let after = |frames: usize| {
+        let script = format!("get --http1.1 {open} https://api.test/socket?{frames} | wc -c");
+        seen(&mirror, &script).trim().parse::<usize>().unwrap()
+    };
+    assert_eq!(after(65_000), 2 * 65_002 + VALUE.len());
+    assert!(after(65_536) <= 2);
 }

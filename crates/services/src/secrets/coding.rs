@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::{GzEncoder, MultiGzDecoder, ZlibDecoder, ZlibEncoder};
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+
+use crate::proxy::message;
 
 /// Deflate grows its input about a thousandfold at most, so one step gives about a megabyte at most.
 const STEP_BYTES: usize = 1024;
@@ -13,6 +15,9 @@ const STEP_BYTES: usize = 1024;
 const PIECE_BYTES: usize = 64 * 1024;
 /// Servers put these in `Content-Encoding` for a body that is not compressed.
 const PLAIN: [&str; 7] = ["", "identity", "none", "binary", "utf-8", "utf8", "aws-chunked"];
+/// gRPC and Connect compress each message by itself: the header that offers that, and the one that announces it.
+const OF_MESSAGES: [(&str, &str); 2] =
+    [("grpc-accept-encoding", "grpc-encoding"), ("connect-accept-encoding", "connect-content-encoding")];
 
 #[derive(Clone, Copy)]
 pub(super) enum Coding {
@@ -29,16 +34,21 @@ pub(super) fn limit_offer(headers: &mut HeaderMap, whole: bool) {
     });
     let offer = if whole && takes_gzip { "gzip" } else { "identity" };
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(offer));
-    headers.remove("grpc-accept-encoding");
+    for (offer, _) in OF_MESSAGES {
+        headers.remove(offer);
+    }
 }
 
-fn words(headers: &HeaderMap, name: header::HeaderName) -> Vec<String> {
-    let words = headers.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|b| *b == b','));
-    words.map(|word| String::from_utf8_lossy(word.trim_ascii()).to_ascii_lowercase()).collect()
+fn words(headers: &HeaderMap, name: HeaderName) -> Vec<String> {
+    message::words(headers, &name).map(|word| String::from_utf8_lossy(word).to_ascii_lowercase()).collect()
 }
 
 impl Coding {
     pub(super) fn of(headers: &HeaderMap) -> Result<Option<Coding>, &'static str> {
+        // A server answers a compressed call in kind, whatever it was offered.
+        if OF_MESSAGES.iter().flat_map(|(_, name)| headers.get_all(*name)).any(|value| value != "identity") {
+            return Err("its messages are compressed; turn off compression in the client");
+        }
         let words = words(headers, header::CONTENT_ENCODING);
         let codings: Vec<_> = words.iter().map(String::as_str).filter(|word| !PLAIN.contains(word)).collect();
         match codings.as_slice() {

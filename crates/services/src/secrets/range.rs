@@ -5,6 +5,9 @@ use std::ops;
 
 use hyper::header::{self, HeaderMap, HeaderValue};
 
+/// The headers that ask for a range. Azure's wins over the standard one, and old servers know the last.
+const NAMES: [&str; 3] = ["x-ms-range", "range", "request-range"];
+
 /// The one range that the program asked for.
 #[derive(Clone, Copy)]
 pub(super) enum Range {
@@ -14,8 +17,12 @@ pub(super) enum Range {
 
 /// Widens the request's range. Anything but one range of bytes is dropped, so the server sends the whole.
 pub(super) fn widen(headers: &mut HeaderMap, margin: u64) -> Option<Range> {
-    let is_single = headers.get_all(header::RANGE).iter().count() == 1;
-    let range = parse(&headers.remove(header::RANGE)?).filter(|_| is_single)?;
+    let name = NAMES.into_iter().find(|name| headers.contains_key(*name))?;
+    let range = headers.get(name).and_then(parse).filter(|_| headers.get_all(name).iter().count() == 1);
+    for name in NAMES {
+        headers.remove(name);
+    }
+    let range = range?;
     let wider = match range {
         Range::From { first, last } => {
             let last = last.map(|last| last.saturating_add(margin).min(i64::MAX as u64).to_string());
@@ -23,7 +30,7 @@ pub(super) fn widen(headers: &mut HeaderMap, margin: u64) -> Option<Range> {
         }
         Range::Last(count) => format!("bytes=-{}", count.saturating_add(margin)),
     };
-    headers.insert(header::RANGE, wider.try_into().ok()?);
+    headers.insert(name, wider.try_into().ok()?);
     Some(range)
 }
 

@@ -1,5 +1,6 @@
 //! Puts real values into a request: its headers, its Basic credentials and its query.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -44,22 +45,26 @@ pub(crate) async fn reveal(
         return Ok((request, Scrub::default()));
     }
     let (mut head, body) = request.into_parts();
-    let url = Url { site: site.clone(), path: head.uri.path().to_owned() };
-    let subject = Subject::Http { method: head.method.to_string(), url };
+    let subject_of = |head: &Parts| {
+        let url = Url { site: site.clone(), path: head.uri.path().to_owned() };
+        Subject::Http { method: head.method.to_string(), url }
+    };
     let mut scrub = Scrub { forms: shared.secrets.forms(site), ..Scrub::default() };
     let mut own = Vec::new();
     let texts = texts(&head);
     for entry in &shared.secrets.0 {
-        let is_carried = texts.iter().any(|text| memmem::find(text, entry.placeholder.as_bytes()).is_some());
-        match objection(entry, site).filter(|_| is_carried) {
+        if !texts.iter().any(|text| memmem::find(text, entry.placeholder.as_bytes()).is_some()) {
+            continue;
+        }
+        match objection(entry, site) {
             Some((reason, fix)) => {
+                let subject = subject_of(&head);
                 // Nothing is lost, so this alone does not fail the run.
                 shared.gate.refuse(actor, &subject, &reason, Some(&fix), true);
-                let (gate, actor, subject) = (Arc::clone(&shared.gate), actor.clone(), subject.clone());
+                let (gate, actor) = (Arc::clone(&shared.gate), actor.clone());
                 scrub.misplaced.push(Misplaced { gate, actor, subject, reason, fix });
             }
-            None if is_carried => own.push(entry),
-            None => {}
+            None => own.push(entry),
         }
     }
     if scrub.forms.longest() == 0 {
@@ -69,6 +74,7 @@ pub(crate) async fn reveal(
     match rewrite(&mut head, body, &own, &signers, &mut scrub).await {
         Ok(body) => Ok((Request::from_parts(head, body), scrub)),
         Err(Refusal { reason, fix }) => {
+            let subject = subject_of(&head);
             shared.gate.refuse(actor, &subject, &reason, Some(fix), false);
             Err(body::text(StatusCode::FORBIDDEN, &format!("denied {subject}: {reason}\n  fix: {fix}")))
         }
@@ -122,10 +128,12 @@ async fn rewrite(
             fix: "send each placeholder once",
         })?;
     }
-    if head.method != Method::HEAD {
+    let has_reply = head.method != Method::HEAD;
+    if has_reply {
         scrub.range = range::widen(&mut head.headers, scrub.forms.longest() as u64);
     }
-    coding::limit_offer(&mut head.headers, scrub.range.is_none());
+    // `HEAD` gives a compressed length, which is less when an echoed guess starts as the value does.
+    coding::limit_offer(&mut head.headers, has_reply && scrub.range.is_none());
     // Compressed frames could not be scrubbed.
     head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
     if let Some(signer) = signer {
@@ -135,11 +143,11 @@ async fn rewrite(
 }
 
 /// Every text in which a placeholder counts.
-fn texts(head: &Parts) -> Vec<Vec<u8>> {
+fn texts(head: &Parts) -> Vec<Cow<'_, [u8]>> {
     let headers = head.headers.iter().filter(|(name, _)| *name != header::HOST);
-    let pairs = head.headers.iter().filter_map(|(name, value)| Some(basic(name, value)?.1));
-    let query = head.uri.query().map(|query| percent_decode_str(query).collect());
-    headers.map(|(_, value)| value.as_bytes().to_vec()).chain(pairs).chain(query).collect()
+    let pairs = head.headers.iter().filter_map(|(name, value)| Some(basic(name, value)?.1.into()));
+    let query = head.uri.query().map(|query| percent_decode_str(query).into());
+    headers.map(|(_, value)| value.as_bytes().into()).chain(pairs).chain(query).collect()
 }
 
 /// The encoded and the decoded form of Basic credentials.
@@ -164,7 +172,8 @@ fn swap_head(head: &mut Parts, carried: &[&Entry], forms: &mut Forms) -> Option<
             value.set_sensitive(true);
         }
     }
-    if let Some(query) = head.uri.query() {
+    let is_carried = |query: &&str| swap(&Cow::from(percent_decode_str(query)), carried).is_some();
+    if let Some(query) = head.uri.query().filter(is_carried) {
         let field = |text: &str| {
             let swapped = swap(&percent_decode_str(&text.replace('+', " ")).collect::<Vec<_>>(), carried);
             swapped.map_or_else(|| text.to_owned(), |bytes| percent(bytes, "-._~", true))

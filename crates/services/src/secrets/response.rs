@@ -16,6 +16,7 @@ use super::forms::Forms;
 use super::held::{self, MAX_HELD_BYTES};
 use super::range::Range;
 use super::request::Misplaced;
+use super::scrubber::{Scrubber, Wait};
 use super::stream::Scrubbed;
 use crate::body::{self, Body};
 
@@ -168,9 +169,13 @@ fn stream(
     mut head: Parts,
     inner: Body,
 ) -> Response<Body> {
+    let kind = head.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
+    let has_ends =
+        head.headers.contains_key(header::CONTENT_LENGTH) || kind.starts_with(b"text/event-stream");
+    let scrubber = Scrubber::new(forms, if has_ends { Wait::Always } else { Wait::IfAlike });
     if coding.is_some() {
         head.headers.remove(header::CONTENT_LENGTH);
         drop_checksums(&mut head.headers);
     }
-    Response::from_parts(head, body::boxed(Scrubbed::new(inner, forms, coding, part)))
+    Response::from_parts(head, body::boxed(Scrubbed::new(inner, scrubber, coding, part)))
 }

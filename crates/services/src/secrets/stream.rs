@@ -8,11 +8,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::HeaderMap;
-use hyper::body::Frame;
+use hyper::body::{Body as _, Frame};
 use tokio::time::{Sleep, sleep};
 
 use super::coding::{Codec, Coding};
-use super::forms::Forms;
 use super::response::scrub_headers;
 use super::scrubber::Scrubber;
 use crate::body::{Body, BoxError};
@@ -30,6 +29,7 @@ pub(super) struct Scrubbed {
     part: Option<Range<u64>>,
     input: Bytes,
     trailers: Option<HeaderMap>,
+    began: bool,
     finished: bool,
     /// Runs while the server is silent and a byte or two wait.
     pause: Option<Pin<Box<Sleep>>>,
@@ -38,17 +38,18 @@ pub(super) struct Scrubbed {
 impl Scrubbed {
     pub(super) fn new(
         inner: Body,
-        forms: Forms,
+        scrubber: Scrubber,
         coding: Option<Coding>,
         part: Option<Range<u64>>,
     ) -> Scrubbed {
         Scrubbed {
             inner: Some(inner),
-            scrubber: Scrubber::new(forms),
+            scrubber,
             codecs: coding.map(|coding| (coding.decoder(), coding.encoder())),
             part,
             input: Bytes::new(),
             trailers: None,
+            began: false,
             finished: false,
             pause: None,
         }
@@ -56,17 +57,25 @@ impl Scrubbed {
 
     /// Works off some of `input`.
     fn advance(&mut self) -> io::Result<Bytes> {
+        self.began = true;
         let clean = match &mut self.codecs {
             Some((decoder, _)) => self.scrubber.push(&decoder.step(&mut self.input)?),
             None => self.scrubber.push(&std::mem::take(&mut self.input)),
         };
+        // Most bodies come in one piece, and should go on in one.
+        if self.input.is_empty() && self.inner.take_if(|inner| inner.is_end_stream()).is_some() {
+            return self.finish(clean);
+        }
         self.pack(clean)
     }
 
-    fn finish(&mut self) -> io::Result<Bytes> {
+    /// Gives `clean`, and all that is left after it.
+    fn finish(&mut self, clean: Bytes) -> io::Result<Bytes> {
         self.finished = true;
+        // Servers also label a body of no bytes as compressed.
+        self.codecs.take_if(|_| !self.began);
         let last = self.codecs.as_mut().map(|(decoder, _)| decoder.all(&[], true)).transpose()?;
-        let rest = [self.scrubber.push(&last.unwrap_or_default()), self.scrubber.finish()].concat();
+        let rest = [clean, self.scrubber.push(&last.unwrap_or_default()), self.scrubber.finish()].concat();
         self.pack(rest.into())
     }
 
@@ -127,7 +136,7 @@ impl hyper::body::Body for Scrubbed {
                     Poll::Pending => return Poll::Pending,
                 }
             } else if !this.finished {
-                this.finish()?
+                this.finish(Bytes::new())?
             } else {
                 let mut trailers = this.trailers.take();
                 trailers.iter_mut().for_each(|trailers| scrub_headers(this.scrubber.forms(), trailers));
@@ -137,5 +146,9 @@ impl hyper::body::Body for Scrubbed {
                 return Poll::Ready(Some(Ok(Frame::data(output))));
             }
         }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.finished && self.trailers.is_none()
     }
 }

@@ -11,7 +11,7 @@ use tokio::io::{
 };
 
 use super::forms::Forms;
-use super::scrubber::Scrubber;
+use super::scrubber::{Scrubber, Wait};
 use crate::Shared;
 
 const FINAL: u8 = 0x80;
@@ -46,7 +46,7 @@ async fn scrub_frames(
     source: impl AsyncRead + Unpin,
     mut sink: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let (mut source, mut scrubber) = (BufReader::new(source), Scrubber::new(forms));
+    let (mut source, mut scrubber) = (BufReader::new(source), Scrubber::new(forms, Wait::Always));
     let mut frames = Frames::default();
     while !source.fill_buf().await?.is_empty() {
         let (first, mut head, mut length) = read_head(&mut source).await?;
