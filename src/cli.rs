@@ -8,7 +8,7 @@ use stockade_policy::Caller;
 use stockade_sandbox::Sandbox;
 
 use crate::commands::{
-    agent, audit, backends, could, init, profiles, prune, runs, schema, show, stop, suggest, trace, trust,
+    agent, approvals, audit, backends, could, init, profiles, prune, runs, schema, show, stop, suggest, trace, trust,
 };
 use crate::error::{Error, Result};
 use crate::{output, run};
@@ -17,9 +17,6 @@ const ERROR: u8 = 2;
 
 /// Commands that are refused by name, so that nobody takes them for a slip of the hand.
 const NOT_BUILT: &[&str] = &[
-    "approvals",
-    "approve",
-    "decline",
     "diff",
     "apply",
     "discard",
@@ -69,6 +66,12 @@ enum Command {
     Show(show::Args),
     /// Print a run's record as JSON Lines
     Trace(trace::Args),
+    /// List the steps that wait for a person
+    Approvals(approvals::List),
+    /// Let a waiting step go on
+    Approve(approvals::Approve),
+    /// Refuse a waiting step
+    Decline(approvals::Decline),
     /// End a live run
     Stop(stop::Args),
     /// Remove old runs
@@ -126,6 +129,9 @@ fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>)
         Command::Runs(args) => runs::run(args, caller),
         Command::Show(args) => show::run(args, caller),
         Command::Trace(args) => trace::run(args, caller),
+        Command::Approvals(args) => approvals::list(args, caller),
+        Command::Approve(args) => approvals::approve(args, caller),
+        Command::Decline(args) => approvals::decline(args, caller),
         Command::Stop(args) => stop::run(args, caller),
         Command::Prune(args) => prune::run(args, caller),
     }

@@ -1,6 +1,7 @@
 //! One module for each command but `run`.
 
 pub mod agent;
+pub mod approvals;
 pub mod audit;
 pub mod backends;
 pub mod could;

@@ -2,8 +2,10 @@
 
 mod backlog;
 mod certificates;
+pub mod desk;
 mod environment;
 mod files;
+mod held;
 mod keys;
 mod lookup;
 mod observe;
@@ -58,7 +60,8 @@ pub struct Args {
     /// End the run at the first denial, before that call happens, with status 123
     #[arg(long)]
     strict: bool,
-    #[arg(long, hide = true)]
+    /// Hold a connection to an undeclared host until you approve or decline it
+    #[arg(long, conflicts_with = "strict")]
     ask: bool,
     #[arg(long, hide = true)]
     review: bool,
@@ -103,6 +106,8 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     keys::require_one(&policy, caller)?;
     if args.strict {
         policy.on_denial = OnDenial::Abort;
+    } else if args.ask {
+        policy.on_denial = OnDenial::Ask;
     }
     let level = if args.trace.is_some() || policy.sees(Observe::All) { Observe::All } else { policy.observe };
     let sandbox = sandbox?;
@@ -133,6 +138,7 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
             });
         }
     };
+    desk::check_approver(&survey.rules, caller)?;
     let leak = watch::read(&survey.rules.policy, caller)?;
     let published = publish(&survey.rules.policy)?;
     let store = Store::new(&caller.state_dir());
@@ -155,7 +161,8 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     let sources::Read { keys, secrets, company, .. } = read;
     let served =
         Served { published, setup: Setup { token, keys, secrets, authority, extra_roots, company, leak } };
-    let end = supervise::supervise(starting, &survey, program, &gate, served, &folder, level);
+    let site = desk::Site { id: id.clone(), folder, caller: caller.clone() };
+    let end = supervise::supervise(starting, &survey, program, &gate, served, site, level);
     let mut end = end.unwrap_or_else(|error| End::failed(ERROR, error));
     let interrupt =
         end.interrupt.take().filter(|_| end.status == INTERRUPTED && end.ending == Ending::Signalled);
@@ -171,7 +178,7 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
 }
 
 fn refuse_unbuilt(args: &Args) -> Result<()> {
-    let flags = [("--ask", args.ask), ("--review", args.review), ("--image", args.image.is_some())];
+    let flags = [("--review", args.review), ("--image", args.image.is_some())];
     if let Some((flag, _)) = flags.iter().find(|(_, given)| *given) {
         return Err(Error::not_built(flag));
     }

@@ -13,17 +13,19 @@ use std::time::SystemTime;
 use rustix::io::Errno;
 use stockade_gate::{Actor, Gate};
 use stockade_policy::{Attempt, Decision, Found, Host, Observe, OnDenial, Place, Subject, Verdict};
-use stockade_sandbox::{Answer, Call, FileUse, Observer, ProgramSocket, Request};
+use stockade_sandbox::{Answer, BoxFiles, Call, FileUse, Observer, ProgramSocket, Request};
 use stockade_services::{GATEWAY, Route, Services};
 
 use super::backlog::{Backlog, Deferrer};
 use super::files::{Files, actor};
+use super::held::{self, Held};
 use super::lookup::{Lookup, lookup};
 use super::sockets::{self, Owner};
 
 /// How many scripts deep the kernel follows `#!` lines, and how much of each it reads.
-const MAX_INTERPRETERS: usize = 4;
+pub const MAX_INTERPRETERS: usize = 4;
 pub const SCRIPT_HEAD_BYTES: u64 = 256;
+pub const CALLERS_FOLDER: &str = "/proc/thread-self/cwd";
 const DNS_PORT: u16 = 53;
 
 /// What the observer's thread leaves for the supervisor's.
@@ -36,6 +38,8 @@ pub struct Notes {
     /// For the supervisor to clear, once the box is dead.
     pub backlog: Option<Arc<Backlog>>,
     pub fault: Option<stockade_sandbox::Error>,
+    /// The run's own command waits for a person.
+    pub command_waits: bool,
 }
 
 #[derive(Clone, Default)]
@@ -53,12 +57,19 @@ pub struct Watcher {
     pub gate: Arc<Gate>,
     pub services: Arc<Services>,
     pub started: SystemTime,
+    /// Whether `ask` names any program.
+    pub asks: bool,
+}
+
+enum Reply {
+    Now(Answer),
+    Later(Box<Held>),
 }
 
 impl Watcher {
     /// Serves until the box is gone.
     pub fn serve(mut self) {
-        let mut deferrer = None;
+        let (mut deferrer, mut is_first) = (None, true);
         loop {
             match self.observer.next_call() {
                 Ok(Some(call)) => {
@@ -70,8 +81,11 @@ impl Watcher {
                         Some(deferrer) => deferrer.backlog.clear(),
                         None => {}
                     }
-                    let answer = self.judge(&call);
-                    self.observer.answer(call, answer);
+                    match self.judge(&call) {
+                        Reply::Now(answer) => self.observer.answer(call, answer),
+                        Reply::Later(held) => held.wait(call, is_first),
+                    }
+                    is_first = false;
                 }
                 Ok(None) => return,
                 Err(fault) => {
@@ -93,13 +107,13 @@ impl Watcher {
         Some(deferrer)
     }
 
-    fn judge(&self, call: &Call) -> Answer {
+    fn judge(&self, call: &Call) -> Reply {
         let actor = &actor(call);
-        match &call.request {
+        Reply::Now(match &call.request {
             Request::Files(_) if self.files.record(call) => Answer::Continue,
             // Nothing changes unrecorded.
             Request::Files(_) => fail(Errno::IO),
-            Request::Exec(program) => self.exec(actor, call, program),
+            Request::Exec(program) => return self.exec(actor, call, program),
             Request::Connect(socket) => self.connect(actor, socket),
             Request::ConnectDatagram(socket) => self.connect_datagram(actor, socket),
             Request::ConnectUnix(socket) => self.connect_unix(actor, call, socket),
@@ -108,7 +122,7 @@ impl Watcher {
                 self.allows(actor, &Subject::Syscall((*name).to_owned()), Found::InBox);
                 Answer::Fail(*errno)
             }
-        }
+        })
     }
 
     /// Whether the rules allow a step that is none of the services', and so is recorded only if observed.
@@ -156,10 +170,13 @@ impl Watcher {
         }
     }
 
-    fn exec(&self, actor: &Actor, call: &Call, program: &FileUse) -> Answer {
+    fn exec(&self, actor: &Actor, call: &Call, program: &FileUse) -> Reply {
         let listed = self.gate.rules().programs.is_some();
-        // Under a list, the kernel gets only the calls that we have understood and allowed.
-        let refuse = |error: &io::Error| if listed { fail_with(error) } else { Answer::Continue };
+        // Under a list or an `ask`, the kernel gets only the calls that we have understood and allowed.
+        let refuse = |error: &io::Error| {
+            let decides = listed || self.asks && error.kind() != io::ErrorKind::NotFound;
+            Reply::Now(if decides { fail_with(error) } else { Answer::Continue })
+        };
         let target = match self.files.find(call, program) {
             Ok(target) => target,
             Err(error) => return refuse(&error),
@@ -179,13 +196,20 @@ impl Watcher {
                 &subject,
                 self.denial(&subject, "a program with no path cannot be listed", Some(fix), false),
             );
-            return fail(Errno::PERM);
+            return Reply::Now(fail(Errno::PERM));
         }
         let (subject, found) = self.denied_interpreter(call, target).unwrap_or((subject, found));
         let decision = self.decide(actor, &subject, found);
+        if self.asks && matches!(decision.verdict, Verdict::Allow | Verdict::Ask) {
+            match held::hold(&self.files, &self.observer, call, program, &decision) {
+                Ok(None) => {}
+                Ok(Some(held)) => return Reply::Later(Box::new(held)),
+                Err(error) => return Reply::Now(fail_with(&error)),
+            }
+        }
         let asked = self.gate.call_behind(|| call.arguments());
         match (self.settle_for(asked.as_deref(), actor, &subject, decision), found) {
-            (true, _) => Answer::Continue,
+            (true, _) => Reply::Now(Answer::Continue),
             (false, Found::InBox) => refuse(&Errno::PERM.into()),
             // The answer must not tell that the host has the interpreter.
             (false, _) => refuse(&Errno::NOENT.into()),
@@ -199,11 +223,7 @@ impl Watcher {
             if self.gate.rules().decide(&subject, found).verdict == Verdict::Deny {
                 return Some((subject, found));
             }
-            program.file.ok().filter(|file| file.is_file() && !program.nameless)?;
-            let (named, _) =
-                stockade_host::interpreter(&self.files.tree.head(&program.path, SCRIPT_HEAD_BYTES).ok()?)?;
-            program =
-                lookup(&self.files.tree, call, &Path::new("/proc/thread-self/cwd").join(named), true).ok()?;
+            program = lookup(&self.files.tree, call, &interpreter(&self.files.tree, &program)?, true).ok()?;
         }
         None
     }
@@ -274,7 +294,14 @@ impl Watcher {
     }
 }
 
-fn fail(errno: Errno) -> Answer {
+/// The path in the `#!` line of `program`, if that is a script.
+pub fn interpreter(tree: &BoxFiles, program: &Lookup) -> Option<PathBuf> {
+    program.file.as_ref().ok().filter(|file| file.is_file() && !program.nameless)?;
+    let (named, _) = stockade_host::interpreter(&tree.head(&program.path, SCRIPT_HEAD_BYTES).ok()?)?;
+    Some(Path::new(CALLERS_FOLDER).join(named))
+}
+
+pub fn fail(errno: Errno) -> Answer {
     Answer::Fail(errno.raw_os_error())
 }
 

@@ -36,6 +36,7 @@ pub fn for_box(survey: &Survey, program: &Path, env: Environment, level: Observe
         pins: view.pins.iter().cloned().collect(),
         home_files,
         programs: programs(&survey.rules),
+        holds_programs: super::held::any_asks(policy),
         program: program.into(),
         args: policy.agent.command.iter().map(|word| Ok(word.expand(&variables)?)).collect::<Result<_>>()?,
         env: env.into_iter().collect(),

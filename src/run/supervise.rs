@@ -17,9 +17,10 @@ use stockade_policy::{Limits, Observe, OnDenial, Place, Subject, printable};
 use stockade_sandbox::{BoxFiles, Handles, Happening, Meter, Running, Starting, Status};
 use stockade_services::{Services, Setup};
 
+use super::desk::{Desk, Site};
 use super::files::Files;
 use super::observe::{SCRIPT_HEAD_BYTES, SharedNotes, Watcher};
-use super::{DENIED, ERROR, End, LIMIT, NOT_EXECUTABLE, NOT_FOUND, with_cure};
+use super::{DENIED, ERROR, End, INTERRUPTED, LIMIT, NOT_EXECUTABLE, NOT_FOUND, with_cure};
 use crate::error::{Error, Result};
 
 /// How often the guards look, and the longest gap between two measurements.
@@ -48,7 +49,7 @@ pub fn supervise(
     program: &Path,
     gate: &Arc<Gate>,
     Served { published, setup }: Served,
-    run_folder: &Path,
+    site: Site,
     level: Observe,
 ) -> Result<End> {
     // This much is done while init builds the box.
@@ -60,7 +61,8 @@ pub fn supervise(
     if aborts {
         gate.abort_with(starting.killer()?);
     }
-    let watch = survey.watch(run_folder)?;
+    let watch = survey.watch(&site.folder)?;
+    let desk = Desk::new(gate, site);
     let (running, handles) = match connect(starting, &services, published) {
         Ok(started) => started,
         Err(error) => {
@@ -88,11 +90,12 @@ pub fn supervise(
         gate: gate.clone(),
         services: services.clone(),
         started: SystemTime::now(),
+        asks: super::held::any_asks(&gate.rules().policy),
     };
     let limits = &gate.rules().policy.limits;
     let deadline =
         limits.max_wall_sec.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
-    let mut supervisor = Supervisor { gate, limits, running, watch, notes, deadline, undone: 0 };
+    let mut supervisor = Supervisor { gate, limits, running, watch, desk, notes, deadline, undone: 0 };
     // The program's exec has waited for the observer, so all of the above is in place before it runs.
     let observing = hand_over.send(watcher);
     let end = observing
@@ -130,6 +133,7 @@ struct Supervisor<'a> {
     limits: &'a Limits,
     running: Running,
     watch: Watch,
+    desk: Desk,
     notes: SharedNotes,
     deadline: Option<Instant>,
     undone: usize,
@@ -166,6 +170,10 @@ impl Supervisor<'_> {
             let now = Instant::now();
             if now >= next_guard {
                 next_guard = now + TICK;
+                self.desk.attend(self.deadline, self.running.screen());
+                if self.running.got_interrupt() && self.notes.lock().command_waits {
+                    return Ok(End::new(INTERRUPTED, Ending::Signalled));
+                }
                 if let Some(end) =
                     self.guard_repositories().or_else(|| self.faults()).or_else(|| self.lost_mask(&files))
                 {
@@ -277,16 +285,18 @@ impl Supervisor<'_> {
     /// Ends the box, and then takes the last look at what it left.
     fn close(mut self, end: End) -> End {
         self.running.end();
+        self.desk.close();
         let backlog = self.notes.lock().backlog.take();
         backlog.inspect(|backlog| backlog.clear());
         let by_itself = matches!(end.ending, Ending::Exited | Ending::Signalled);
         let late = self.guard_repositories().or_else(|| self.faults());
-        let Supervisor { gate, running, watch, notes, deadline, .. } = self;
+        let Supervisor { gate, running, watch, desk, notes, deadline, .. } = self;
         for flagged in watch.finish(&Vec::from_iter(std::mem::take(&mut notes.lock().run_later))) {
             gate.flag(&flagged.path, &flagged.reason);
         }
         let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now()).max(LAST_OUTPUT);
         let outcome = running.finish(if by_itself { deadline.map(left) } else { Some(LAST_OUTPUT) });
+        desk.clear_notice();
         match (late, outcome.output_fault) {
             (Some(late), _) if by_itself || late.ending == Ending::Denied => late,
             _ if !by_itself => end,

@@ -14,6 +14,7 @@
 mod agent;
 mod agents;
 mod agreement;
+mod approvals;
 mod audit;
 mod budget;
 mod callers;

@@ -25,8 +25,7 @@ use crate::{sys, tree};
 #[derive(Debug)]
 pub struct Call {
     pub(crate) id: u64,
-    /// For an exec: the caller as the host numbers it, and where its list of arguments is.
-    pub(crate) argv: Option<(u32, u64)>,
+    pub(crate) exec: Option<ExecOperands>,
     pub syscall: &'static str,
     /// The calling process and thread, as the box numbers them.
     pub pid: u32,
@@ -36,17 +35,26 @@ pub struct Call {
     pub request: Request,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ExecOperands {
+    /// The caller, as the host numbers it.
+    pub(crate) host_id: u32,
+    /// The list of arguments comes after it.
+    pub(crate) program: Operand,
+    pub(crate) args: [u64; 6],
+}
+
 impl Call {
     /// The start of an exec's arguments, as far as they can be read.
     pub fn arguments(&self) -> Vec<String> {
-        let Some((host_id, list)) = self.argv else { return Vec::new() };
+        let Some(ExecOperands { host_id, program, args }) = self.exec else { return Vec::new() };
         let read = |address, most| {
             let mut bytes = vec![0; most];
             let length = sys::read_memory(host_id, address, &mut bytes).unwrap_or(0);
             bytes.truncate(length);
             bytes
         };
-        let addresses = read(list, 8 * MAX_ARGUMENTS);
+        let addresses = read(arg(&args, program.path + 1), 8 * MAX_ARGUMENTS);
         let addresses = addresses.as_chunks().0.iter().map(|address| u64::from_ne_bytes(*address));
         let mut room = MAX_ARGUMENT_BYTES;
         let text = |address| {

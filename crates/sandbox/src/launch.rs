@@ -228,12 +228,12 @@ impl Starting {
                 _ => return Err(Error::new(step, io::Error::other("the program ended before it started"))),
             }
         };
-        let listener = sys::Listener(fds.take().step(step)?);
+        let listener = Arc::new(sys::Listener(fds.take().step(step)?));
         listener.wake_on_same_core();
         let files = BoxFiles(Arc::new(fds.take().step(step)?));
         let meter = Meter::new(files.clone(), fds.take().step(step)?, fds.take().step(step)?.into());
         let (dns, door) = (fds.take().step(step)?.into(), fds.take().step(step)?.into());
-        let (gateway, lists_programs) = (sandbox.gateway, plan.programs.is_some());
+        let (gateway, decides_programs) = (sandbox.gateway, plan.programs.is_some() || plan.holds_programs);
         let watches_reads = matches!(plan.watching, crate::Watching::All);
         let overlays = plan.mounts.iter().filter(|mount| mount.source == Source::Overlay);
         let errands = Errands::new(errands);
@@ -244,7 +244,7 @@ impl Starting {
             filter,
             door,
             gateway,
-            lists_programs,
+            decides_programs,
             watches_reads,
             threads: HashMap::new(),
         };

@@ -14,9 +14,10 @@ use rustix::io::Errno;
 use rustix::net::{SocketType, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
-use crate::call::{Call, Destination, FileUse, Request, Thread, Use, arg};
+use crate::call::{Call, Destination, ExecOperands, FileUse, Request, Thread, Use};
 use crate::errands::{Errand, Errands};
 use crate::error::{Error, Result, Step};
+use crate::exec::Exec;
 use crate::filter::{Action, Filter, Shape};
 use crate::network::ProgramSocket;
 use crate::probe::Layer;
@@ -34,14 +35,26 @@ pub enum Answer {
     Done,
 }
 
+impl Answer {
+    pub(crate) fn send(self, listener: &Listener, id: u64) {
+        let errno = match self {
+            Answer::Continue => None,
+            Answer::Fail(errno) => Some(errno),
+            Answer::Done => Some(0),
+        };
+        // Fails only when the caller has been killed meanwhile.
+        let _ = listener.reply(id, errno);
+    }
+}
+
 pub struct Observer {
     pub(crate) errands: Errands,
     pub(crate) overlays: Vec<PathBuf>,
-    pub(crate) listener: Listener,
+    pub(crate) listener: Arc<Listener>,
     pub(crate) filter: Filter,
     pub(crate) door: TcpListener,
     pub(crate) gateway: Ipv4Addr,
-    pub(crate) lists_programs: bool,
+    pub(crate) decides_programs: bool,
     pub(crate) watches_reads: bool,
     pub(crate) threads: HashMap<u32, Thread>,
 }
@@ -82,7 +95,7 @@ impl Observer {
                 // A call that cannot be read gets nothing that it would not get unwatched, and where it
                 // needs our consent, it does not have it.
                 (Err(_), Action::Refuse { errno, .. }) => Answer::Fail(errno),
-                (Err(error), Action::Watch(Shape::Exec(_) | Shape::Memfd)) if self.lists_programs => {
+                (Err(error), Action::Watch(Shape::Exec(_) | Shape::Memfd)) if self.decides_programs => {
                     Answer::Fail(error.raw_os_error().unwrap_or(libc::EPERM))
                 }
                 (Err(_), Action::Watch(Shape::SetGroup(_))) => Answer::Fail(libc::EPERM),
@@ -105,6 +118,14 @@ impl Observer {
         let (id, on_files) = (call.id, matches!(call.request, Request::Files(_)));
         keep(call);
         self.reply(id, if on_files { Answer::Continue } else { Answer::Fail(libc::EPERM) });
+    }
+
+    /// Gives a way to read and answer an exec that does not need the observer.
+    pub fn exec(&self, call: &Call) -> io::Result<Exec> {
+        let operands = call.exec.ok_or(Errno::INVAL)?;
+        let thread = Thread::open(operands.host_id, false)?;
+        self.listener.still_waiting(call.id)?;
+        Ok(Exec { listener: Arc::clone(&self.listener), id: call.id, thread, operands })
     }
 
     /// Keeps the box's mounts in place after its end. To be asked while the first call waits.
@@ -130,13 +151,7 @@ impl Observer {
     }
 
     fn reply(&self, id: u64, answer: Answer) {
-        let errno = match answer {
-            Answer::Continue => None,
-            Answer::Fail(errno) => Some(errno),
-            Answer::Done => Some(0),
-        };
-        // Fails only when the caller has been killed meanwhile.
-        let _ = self.listener.reply(id, errno);
+        answer.send(&self.listener, id);
     }
 
     /// Gives the call, or the answer to one that the supervisor need not see.
@@ -170,11 +185,11 @@ impl Observer {
                 None => return Ok(Err(Answer::Continue)),
             },
         };
-        let argv = match action {
-            Action::Watch(Shape::Exec(program)) => Some((heard.pid, arg(args, program.path + 1))),
+        let exec = match action {
+            Action::Watch(Shape::Exec(program)) => Some(ExecOperands { host_id: heard.pid, program, args: *args }),
             _ => None,
         };
-        Ok(Ok(Call { id: heard.id, argv, syscall, pid: thread.pid, thread: thread.id, program, request }))
+        Ok(Ok(Call { id: heard.id, exec, syscall, pid: thread.pid, thread: thread.id, program, request }))
     }
 
     /// Makes sure that the thread is known, and returns what it is running.

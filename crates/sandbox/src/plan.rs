@@ -18,6 +18,8 @@ pub struct Plan {
     /// Files and folders whose programs may start. `None`: any.
     #[serde(with = "bytes")]
     pub programs: Option<Vec<PathBuf>>,
+    /// Whether the supervisor may make an exec wait, and so must hear of each.
+    pub holds_programs: bool,
     pub program: OsString,
     /// The whole argument list, with the program's own name first.
     pub args: Vec<OsString>,

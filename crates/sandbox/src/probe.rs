@@ -135,6 +135,7 @@ fn try_box() -> Result<()> {
         cwd: "/".into(),
         own_servers: true,
         nesting: Nesting::None,
+        holds_programs: false,
         watching: Watching::Light,
         limits: Limits {
             scratch_bytes: 1 << 20,

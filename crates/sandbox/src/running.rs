@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::channel::{Order, Report};
 use crate::error::{Result, Step};
 use crate::launch::Sandbox;
+use crate::screen::Screen;
 use crate::streams::{Copier, Output, Streams};
 use crate::sys;
 use crate::terminal::Terminal;
@@ -73,6 +74,7 @@ impl Interrupt {
 pub struct Running {
     sandbox: Sandbox,
     terminal: Option<Terminal>,
+    screen: Option<Screen>,
     blocked: Vec<Signal>,
     signals: OwnedFd,
     woken: OwnedFd,
@@ -100,14 +102,17 @@ impl Running {
         let signals = sys::signalfd(&blocked)?;
         let input_file = streams.input_file.is_some().then_some(input);
         let (mut silent, copier, woken) = streams.start()?;
-        let mut terminal = None;
+        let (mut terminal, mut screen) = (None, None);
         if let Some(master) = master {
-            silent.push((master.try_clone()?, terminal.insert(Terminal::new(master)?).screen));
+            let to = terminal.insert(Terminal::new(master.try_clone()?)?).screen;
+            screen = Some(Screen::new(to, master.try_clone()?));
+            silent.push((master, to, screen.clone()));
         }
 
         Ok(Self {
             sandbox,
             terminal,
+            screen,
             blocked,
             signals,
             woken,
@@ -119,6 +124,16 @@ impl Running {
             frozen: false,
             empty: false,
         })
+    }
+
+    /// The terminal that the box writes to, if there is one.
+    pub fn screen(&self) -> Option<Screen> {
+        self.screen.clone()
+    }
+
+    /// Whether the supervisor got SIGINT. Init passes on no signal until the program's first exec is over.
+    pub fn got_interrupt(&self) -> bool {
+        self.got_interrupt
     }
 
     /// Asks for [`Happening::FolderChanged`] for as long as `folder` is open. Not every kernel can tell.
@@ -141,7 +156,7 @@ impl Running {
         let mut polled = Vec::from(sources.map(readable));
         polled.push(also.map_or_else(never, readable));
         polled.push(self.terminal.as_ref().and_then(Terminal::interest).unwrap_or_else(never));
-        polled.extend(self.silent.iter().map(|(output, _)| readable(output.as_fd())));
+        polled.extend(self.silent.iter().map(|(output, ..)| readable(output.as_fd())));
         poll(&mut polled, Some(patience)).step("watch the box")?;
         let [signal, full, report, also, keys] =
             [0, 1, 2, 3, 4].map(|at| polled.get(at).is_some_and(is_ready));

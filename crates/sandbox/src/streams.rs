@@ -19,6 +19,7 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::isatty;
 
 use crate::identity::UNPRIVILEGED;
+use crate::screen::Screen;
 use crate::tree;
 
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -35,7 +36,7 @@ pub(crate) struct Streams {
 }
 
 /// Our end of an output pipe or of the terminal, and where its bytes go.
-pub(crate) type Output = (OwnedFd, BorrowedFd<'static>);
+pub(crate) type Output = (OwnedFd, BorrowedFd<'static>, Option<Screen>);
 
 /// What the threads that copy output have met.
 pub(crate) struct Tally {
@@ -91,7 +92,7 @@ impl Streams {
                 return Ok(None);
             }
             let (reader, writer) = pipe()?;
-            outputs.push((reader, to));
+            outputs.push((reader, to, None));
             Ok(Some(writer))
         };
         let one = output(stdout())?;
@@ -127,7 +128,7 @@ impl Streams {
         let copier = Copier { tally, wake: Arc::new(wake) };
 
         if let Some(to) = self.input {
-            thread::Builder::new().spawn(move || copy(stdin(), to.as_fd(), |count| count))?;
+            thread::Builder::new().spawn(move || copy(stdin(), to.as_fd(), None, |count| count))?;
         }
         Ok((self.outputs, copier, woken))
     }
@@ -158,10 +159,10 @@ impl Copier {
         Ok(())
     }
 
-    fn spawn(&self, (from, to): Output) -> io::Result<()> {
+    fn spawn(&self, (from, to, screen): Output) -> io::Result<()> {
         let copier = self.clone();
         // `from` closes when the copy stops, so a program whose reader has gone gets SIGPIPE as outside.
-        let work = move || match copy(from.as_fd(), to, |count| copier.admit(count)) {
+        let work = move || match copy(from.as_fd(), to, screen, |count| copier.admit(count)) {
             Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => {}
             Err(Errno::IO) if isatty(&from) => {}
             Err(fault) => drop(copier.tally.fault.set(fault)),
@@ -181,7 +182,7 @@ impl Copier {
 }
 
 /// Copies until the source ends, or `admit` lets less through than it is offered.
-fn copy(from: BorrowedFd, to: BorrowedFd, admit: impl Fn(usize) -> usize) -> Result<(), Errno> {
+fn copy(from: BorrowedFd, to: BorrowedFd, screen: Option<Screen>, admit: impl Fn(usize) -> usize) -> Result<(), Errno> {
     let mut buffer = Vec::with_capacity(BUFFER_BYTES);
     loop {
         // Some programs, such as `tail -f`, end when their reader has gone, without writing first.
@@ -198,15 +199,22 @@ fn copy(from: BorrowedFd, to: BorrowedFd, admit: impl Fn(usize) -> usize) -> Res
             result => result?,
         };
         buffer.truncate(admit(count));
-        let mut rest = buffer.as_slice();
-        while !rest.is_empty() {
-            let written = patiently(to, PollFlags::OUT, || rustix::io::write(to, rest))?;
-            rest = rest.get(written..).unwrap_or_default();
+        match &screen {
+            Some(screen) => screen.write(&buffer)?,
+            None => write_all(to, &buffer)?,
         }
         if buffer.len() < count {
             return Ok(());
         }
     }
+}
+
+pub(crate) fn write_all(to: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {
+    while !bytes.is_empty() {
+        let written = patiently(to, PollFlags::OUT, || rustix::io::write(to, bytes))?;
+        bytes = bytes.get(written..).unwrap_or_default();
+    }
+    Ok(())
 }
 
 /// The caller's streams may be non-blocking, and are not ours to change.

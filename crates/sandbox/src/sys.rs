@@ -3,6 +3,8 @@
 use std::ffi::{CStr, CString, c_char, c_int, c_long, c_void};
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::{io, mem, ptr};
 
 use rustix::process::{Pid, Signal};
@@ -146,6 +148,16 @@ pub(crate) fn block_only(signals: &[Signal]) {
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &signal_set(signals), ptr::null_mut()) };
 }
 
+/// The supervisor blocks the signals that it passes on, and a child would inherit that.
+pub fn unblock_signals_in(command: &mut Command) {
+    let unblock = || {
+        block_only(&[]);
+        Ok(())
+    };
+    // SAFETY: setting the mask allocates nothing and takes no lock.
+    unsafe { command.pre_exec(unblock) };
+}
+
 /// A descriptor from which blocked `signals` are read with [`next_signal`].
 pub(crate) fn signalfd(signals: &[Signal]) -> io::Result<OwnedFd> {
     // SAFETY: the set is valid, and -1 asks for a new descriptor.
@@ -221,6 +233,16 @@ pub(crate) fn raise_loopback(socket: BorrowedFd, address: Ipv4Addr, mask: Ipv4Ad
     set(libc::SIOCSIFFLAGS, b"lo", &((libc::IFF_UP | libc::IFF_LOOPBACK) as u16).to_ne_bytes())?;
     set(libc::SIOCSIFADDR, b"lo:1", &sockaddr(address))?;
     set(libc::SIOCSIFNETMASK, b"lo:1", &sockaddr(mask))
+}
+
+/// The pid and uid of the process that connected. The pid is 0 if our PID namespace does not hold it.
+pub fn peer_of(socket: BorrowedFd) -> io::Result<(u32, u32)> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut size = size_of_val(&peer) as libc::socklen_t;
+    let (fd, into) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: the kernel writes at most `size` bytes, and any bytes are a valid `ucred`.
+    check(unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, into, &mut size) })?;
+    Ok((peer.pid.unsigned_abs(), peer.uid))
 }
 
 // Landlock and seccomp

@@ -70,7 +70,7 @@ impl Filter {
         if plan.mounts.iter().any(|mount| mount.source == Source::Overlay) {
             rules.extend(watched::renames());
         }
-        rules.extend(watched::rules(plan.watching, plan.programs.is_some()));
+        rules.extend(watched::rules(plan.watching, plan.programs.is_some(), plan.holds_programs));
         Self { rules, arch: Arch::NATIVE, hear_refusals: plan.watching > Watching::Needed }
     }
 

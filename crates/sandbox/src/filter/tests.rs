@@ -12,7 +12,7 @@ fn filters() -> Vec<Filter> {
                 let mut rules = if strict { watched::shared_folders() } else { Vec::new() };
                 rules.extend(table::rules(nesting, strict, !strict));
                 rules.extend(watched::renames().into_iter().filter(|_| strict));
-                rules.extend(watched::rules(watching, strict));
+                rules.extend(watched::rules(watching, strict, false));
                 filters.push(Filter { rules, arch, hear_refusals: watching > Watching::Needed });
             }
         }

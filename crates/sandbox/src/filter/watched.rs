@@ -117,7 +117,7 @@ pub(super) fn renames() -> Vec<Rule> {
     [exchange].into_iter().chain(RENAMES.map(|(call, from, to)| rule(call, Vec::new(), from, to))).collect()
 }
 
-pub(super) fn rules(watching: Watching, listed: bool) -> Vec<Rule> {
+pub(super) fn rules(watching: Watching, listed: bool, held: bool) -> Vec<Rule> {
     let mut rules = Vec::new();
     let mut watch = |call, tests: &[Test], shape| {
         rules.push(Rule { call, tests: tests.to_vec(), action: Action::Watch(shape) })
@@ -126,7 +126,7 @@ pub(super) fn rules(watching: Watching, listed: bool) -> Vec<Rule> {
     if listed {
         watch(memfd_create, &[], Shape::Memfd);
     }
-    if listed || watching >= Watching::Light {
+    if listed || held || watching >= Watching::Light {
         EXECS.into_iter().for_each(|(call, program)| watch(call, &[], Shape::Exec(program)));
     }
     if watching >= Watching::Light {
