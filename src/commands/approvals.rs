@@ -57,7 +57,8 @@ pub fn list(args: List, caller: &Caller) -> Result<u8> {
     } else {
         for (run, _) in store.list()?.iter().rev().filter(|(_, run)| run.state == State::Running) {
             // One run that cannot be asked must not hide the others' steps.
-            client::waiting(run).map_or_else(|error| output::note(&error.to_string()), |more| steps.extend(more));
+            client::waiting(run)
+                .map_or_else(|error| output::note(&error.to_string()), |more| steps.extend(more));
         }
     }
     if args.json {
@@ -103,7 +104,12 @@ pub fn decline(Decline { target, reason }: Decline, caller: &Caller) -> Result<u
     report(&run, &target, "declined", client::decline(&run, target.step, reason)?)
 }
 
-fn report(run: &Run, Target { step, json, .. }: &Target, word: &str, answered: Option<Answered>) -> Result<u8> {
+fn report(
+    run: &Run,
+    Target { step, json, .. }: &Target,
+    word: &str,
+    answered: Option<Answered>,
+) -> Result<u8> {
     let id = run.id();
     if *json {
         output::json(&json!({
@@ -116,14 +122,18 @@ fn report(run: &Run, Target { step, json, .. }: &Target, word: &str, answered: O
     }
     let Some(Answered { subject, manifest }) = answered else {
         output::note(&match run.is_live()? {
-            true => format!("step {step} of run {id} is not waiting\n  hint: `stockade approvals` lists those that are"),
+            true => format!(
+                "step {step} of run {id} is not waiting\n  hint: `stockade approvals` lists those that are"
+            ),
             false => format!("step {step} of run {id} is not waiting: the run has ended"),
         });
         return Ok(1);
     };
     if !json {
         output::note(&format!("{word} step {step} of run {id}: {}", printable(&subject)));
-        manifest.iter().for_each(|Edited { path, entry, .. }| output::note(&format!("added \"{entry}\" to network in {path}")));
+        manifest.iter().for_each(|Edited { path, entry, .. }| {
+            output::note(&format!("added \"{entry}\" to network in {path}"))
+        });
     }
     if let Some(Edited { path, trusted: false, needs_trust: true, .. }) = manifest {
         output::note(&format!(

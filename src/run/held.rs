@@ -1,12 +1,14 @@
 //! Programs in `ask`. The exec waits for its answer while the box's other calls go on.
 
+use std::collections::VecDeque;
 use std::ffi::OsString;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use stockade_gate::{MAX_DETAIL, Pending};
@@ -24,6 +26,12 @@ const LOOK: Duration = Duration::from_millis(20);
 const MAX_LINKS: usize = 40;
 /// The loader's options come before the program that it is to run. So many words are looked at.
 const MAX_LOADER_WORDS: usize = 32;
+/// A search of the PATH goes on past a refusal. For this long, the same process is not asked about again.
+const SAME_SEARCH: Duration = Duration::from_secs(2);
+const MAX_REFUSED: usize = 64;
+
+/// The latest refusals: when, and a hash of the process and its arguments.
+pub type Refused = VecDeque<(Instant, u64)>;
 
 pub fn any_asks(policy: &Policy) -> bool {
     policy.ask.iter().any(|pattern| pattern.value.kind() == "exec")
@@ -78,7 +86,9 @@ pub fn hold(
             files.gate.refuse(&actor(call), &subject, reason, Some(&fix), false);
         }
     })?;
-    if shown.programs != programs {
+    let search = shown.search(call);
+    let is_repeat = |(when, refused): &(Instant, u64)| *refused == search && when.elapsed() < SAME_SEARCH;
+    if shown.programs != programs || files.notes.lock().refused.iter().any(is_repeat) {
         return Err(Errno::PERM.into());
     }
     let pending = files.gate.hold(&actor(call), &subject, decision, || shown.describe());
@@ -92,8 +102,13 @@ impl Held {
         notes.lock().command_waits |= is_command;
         let unheard = Arc::clone(&exec);
         let work = move || {
-            let answer = self.answer(&call);
-            notes.lock().command_waits = false;
+            let (search, answer) = (self.shown.search(&call), self.answer(&call));
+            let mut notes = notes.lock();
+            notes.command_waits = false;
+            if let Answer::Fail(_) = answer {
+                notes.refused.truncate(MAX_REFUSED - 1);
+                notes.refused.push_front((Instant::now(), search));
+            }
             exec.answer(answer);
         };
         if thread::Builder::new().name("held exec".into()).spawn(work).is_err() {
@@ -131,6 +146,12 @@ impl Action {
         let arguments = exec.arguments(MAX_DETAIL)?;
         let programs = Programs::of(files, call, &exec.program()?, || Ok(arguments.clone()))?;
         Ok(Action { programs, arguments, folder: exec.folder()? })
+    }
+
+    fn search(&self, call: &Call) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (call.pid, &self.arguments).hash(&mut hasher);
+        hasher.finish()
     }
 
     fn describe(&self) -> String {
@@ -173,7 +194,8 @@ impl Programs {
             self.names.push(step.path);
         }
         self.names.push(target.path.clone());
-        let stamp = [file.dev() as i64, file.ino() as i64, file.len() as i64, file.ctime(), file.ctime_nsec()];
+        let stamp =
+            [file.dev() as i64, file.ino() as i64, file.len() as i64, file.ctime(), file.ctime_nsec()];
         self.files.push((target.path.clone(), stamp));
         interpreter(&files.tree, &target)
     }

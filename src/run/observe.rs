@@ -40,6 +40,7 @@ pub struct Notes {
     pub fault: Option<stockade_sandbox::Error>,
     /// The run's own command waits for a person.
     pub command_waits: bool,
+    pub refused: held::Refused,
 }
 
 #[derive(Clone, Default)]
@@ -202,6 +203,8 @@ impl Watcher {
         let decision = self.decide(actor, &subject, found);
         if self.asks && matches!(decision.verdict, Verdict::Allow | Verdict::Ask) {
             match held::hold(&self.files, &self.observer, call, program, &decision) {
+                // It is no file, and only bears a program's name.
+                Ok(None) if decision.verdict == Verdict::Ask => return Reply::Now(fail(Errno::ACCESS)),
                 Ok(None) => {}
                 Ok(Some(held)) => return Reply::Later(Box::new(held)),
                 Err(error) => return Reply::Now(fail_with(&error)),

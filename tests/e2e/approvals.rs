@@ -117,7 +117,8 @@ fn g13_an_approval_covers_the_action_shown_once() {
 
 #[test]
 fn a_step_that_nobody_answers_is_refused_with_that_reason() {
-    for (seconds, reason) in [(1, "nobody answered within 1 s (ask_timeout_sec)"), (0, "ask_timeout_sec = 0")] {
+    for (seconds, reason) in [(1, "nobody answered within 1 s (ask_timeout_sec)"), (0, "ask_timeout_sec = 0")]
+    {
         let world = touch_asks(&format!("ask_timeout_sec = {seconds}"));
         world.sh(&[], "touch a; echo $?").output().code(123).stdout_is("126\n").stderr_has(reason);
         assert!(!world.exists("a"));
@@ -224,7 +225,7 @@ fn g13_no_box_can_give_an_approval() {
     world.stockade(&["run", "--config", &named, "--", "test", "-e", &socket]).output().code(125);
     // Nor from a box that keeps its own state elsewhere, and so is shown this one.
     let elsewhere = world.sh(&grants, &format!("test -e {socket} && {script}"));
-    elsewhere.env("XDG_STATE_HOME", &world.outside).output().code(2);
+    elsewhere.env("XDG_STATE_HOME", &world.outside).output().code(1).stderr_has("is not waiting");
     // The desk itself turns away whatever has a PID namespace of its own.
     let apart = [&which("unshare"), "--map-current-user", "--pid", "--fork"];
     step.approve(&[]).under(&apart).output().code(2).stderr_has("outside any box");

@@ -186,7 +186,9 @@ impl Observer {
             },
         };
         let exec = match action {
-            Action::Watch(Shape::Exec(program)) => Some(ExecOperands { host_id: heard.pid, program, args: *args }),
+            Action::Watch(Shape::Exec(program)) => {
+                Some(ExecOperands { host_id: heard.pid, program, args: *args })
+            }
             _ => None,
         };
         Ok(Ok(Call { id: heard.id, exec, syscall, pid: thread.pid, thread: thread.id, program, request }))

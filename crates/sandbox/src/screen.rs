@@ -107,7 +107,8 @@ impl Inner {
 
     /// Some agents draw on the main screen, but all of them read keys one by one.
     fn is_drawn(&self) -> bool {
-        let by_lines = tcgetattr(self.master.as_fd()).map(|modes| modes.local_modes.contains(LocalModes::ICANON));
+        let by_lines =
+            tcgetattr(self.master.as_fd()).map(|modes| modes.local_modes.contains(LocalModes::ICANON));
         self.parser.alternate || by_lines == Ok(false)
     }
 }
@@ -132,7 +133,9 @@ enum State {
     Intermediate,
     Control,
     /// A title, a link or a picture. Only the first two kinds end at a bell.
-    String { ends_at_bell: bool },
+    String {
+        ends_at_bell: bool,
+    },
 }
 
 impl Parser {

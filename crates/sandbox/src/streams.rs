@@ -182,7 +182,12 @@ impl Copier {
 }
 
 /// Copies until the source ends, or `admit` lets less through than it is offered.
-fn copy(from: BorrowedFd, to: BorrowedFd, screen: Option<Screen>, admit: impl Fn(usize) -> usize) -> Result<(), Errno> {
+fn copy(
+    from: BorrowedFd,
+    to: BorrowedFd,
+    screen: Option<Screen>,
+    admit: impl Fn(usize) -> usize,
+) -> Result<(), Errno> {
     let mut buffer = Vec::with_capacity(BUFFER_BYTES);
     loop {
         // Some programs, such as `tail -f`, end when their reader has gone, without writing first.

@@ -64,7 +64,9 @@ impl Approvers {
                 None => continue,
                 Some(text) => match text.and_then(|text| outcome(&text)) {
                     // It fails if the person has answered just now.
-                    Ok(outcome) => drop(shared.gate.answer(step.step, Answer { by: "the approver".into(), outcome })),
+                    Ok(outcome) => {
+                        drop(shared.gate.answer(step.step, Answer { by: "the approver".into(), outcome }))
+                    }
                     Err(why) => drop(lock(&shared.passed_on).insert(step.step, why)),
                 },
             }
@@ -90,9 +92,13 @@ fn command(rules: &Rules, caller: &Caller) -> io::Result<Command> {
     let (outside, words) = (Outside::new(&rules.view, caller), &rules.policy.approver);
     let paths = || words.iter().map(Path::new).enumerate().filter(|(_, path)| path.is_absolute());
     // A program or its script that is not there yet is one that the box could make.
-    let is_boxes = |(index, path): &(usize, &Path)| (*index < 2 || path.is_file()) && outside.is_writable(path);
+    let is_boxes =
+        |(index, path): &(usize, &Path)| (*index < 2 || path.is_file()) && outside.is_writable(path);
     if let Some((_, path)) = paths().find(is_boxes) {
-        return Err(io::Error::other(format!("it uses {}, which a boxed program can change", path.display())));
+        return Err(io::Error::other(format!(
+            "it uses {}, which a boxed program can change",
+            path.display()
+        )));
     }
     // For its check of the words, which may hold a shell's line.
     outside.shell(&words.join(" ".as_ref()).to_string_lossy())?;
@@ -114,7 +120,10 @@ impl Approver {
                 .is_ok_and(|file| file.is_file() && file.len() == script.bytes.len() as u64)
                 && fs::read(&script.path)? == script.bytes;
             if !is_same {
-                return Err(io::Error::other(format!("{} has changed since the run began", script.path.display())));
+                return Err(io::Error::other(format!(
+                    "{} has changed since the run began",
+                    script.path.display()
+                )));
             }
         }
         let mut command = command(rules, &shared.site.caller)?;

@@ -25,7 +25,9 @@ pub fn listen(shared: &Arc<Shared>) -> io::Result<()> {
             match (stream, weak.upgrade()) {
                 (_, None) => return,
                 // A client that gets no word from us says so itself.
-                (Ok(stream), Some(shared)) => drop(thread::Builder::new().spawn(move || serve(&shared, &stream))),
+                (Ok(stream), Some(shared)) => {
+                    drop(thread::Builder::new().spawn(move || serve(&shared, &stream)))
+                }
                 (Err(_), _) => thread::sleep(RETRY),
             }
         }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-use stockade_policy::{Draft, Flag, Policy, Source, Subject};
+use stockade_policy::{Policy, Subject};
 use stockade_record::path_text;
 
 use super::Shared;
@@ -34,8 +34,10 @@ impl Edit {
     pub fn prepare(shared: &Shared, subject: &Subject) -> Result<Edit> {
         let (caller, sources) = (&shared.site.caller, &shared.gate.rules().policy.sources);
         let (Some(source), Subject::Host { host, port }) = (sources.first(), subject) else {
-            return Err(Error::new("this run has the built-in manifest, so there is no file to add the host to")
-                .hint(format!("{INSTEAD}, and `stockade init` writes a manifest for later runs")));
+            return Err(Error::new(
+                "this run has the built-in manifest, so there is no file to add the host to",
+            )
+            .hint(format!("{INSTEAD}, and `stockade init` writes a manifest for later runs")));
         };
         let path = path_text(&source.path).into_owned();
         let cannot = |cause: &dyn std::fmt::Display| {
@@ -45,16 +47,17 @@ impl Edit {
         let entry = host.authority(port.filter(|port| !WEB_PORTS.contains(port)));
         let edit = || {
             let before = Policy::parse(old.clone(), &source.path, caller)?;
-            let mut draft = Draft::of(Source { bytes: old.clone(), ..source.clone() }, caller)?;
-            draft.apply(Flag::Host, entry.as_ref())?;
-            Ok((before, draft.finish()?))
+            let new = with_host(&old, &entry).ok_or_else(|| Error::new("its `network` is not a list"))?;
+            let after = Policy::parse(new.clone(), &source.path, caller)?;
+            Ok((before, (new, after)))
         };
-        let (before, (new, after)) = edit().map_err(|cause: stockade_policy::Error| cannot(&cause))?;
+        let (before, (new, after)) = edit().map_err(|cause: Error| cannot(&cause))?;
         let (before, after) = (Review::new(&before, caller)?, Review::new(&after, caller)?);
         let is_rest_alike =
             before.now.files.get(1..) == after.now.files.get(1..) && before.now.links == after.now.links;
         let trust = (before.is_trusted() && is_rest_alike).then_some(after);
-        let edited = Edited { path, entry, trusted: trust.is_some(), needs_trust: source.path.ends_with(LOCAL) };
+        let edited =
+            Edited { path, entry, trusted: trust.is_some(), needs_trust: source.path.ends_with(LOCAL) };
         Ok(Edit { file, old, new, trust, edited })
     }
 
@@ -70,12 +73,21 @@ impl Edit {
             // The old text needs no new room on the disk.
             let _ = put(&self.old);
             let Edited { path, entry, .. } = &self.edited;
-            return Err(Error::new(format!("the host is granted for this run, but {path} cannot be written: {cause}"))
-                .hint(format!("add \"{entry}\" to network there yourself")));
+            return Err(Error::new(format!(
+                "the host is granted for this run, but {path} cannot be written: {cause}"
+            ))
+            .hint(format!("add \"{entry}\" to network there yourself")));
         }
         let trusted = self.trust.is_some_and(|trust| trust.accept().is_ok());
         Ok(Edited { trusted, ..self.edited })
     }
+}
+
+fn with_host(old: &[u8], entry: &str) -> Option<String> {
+    let mut document: toml_edit::DocumentMut = str::from_utf8(old).ok()?.parse().ok()?;
+    let table = document.entry("capabilities").or_insert(toml_edit::table()).as_table_like_mut()?;
+    table.entry("network").or_insert(toml_edit::value(toml_edit::Array::new())).as_array_mut()?.push(entry);
+    Some(document.to_string())
 }
 
 /// Follows no link, as the program may have made one since the run began.

@@ -95,7 +95,9 @@ impl Desk {
         for step in shared.gate.waiting().iter().filter(|step| shared.timeout_left(step).is_zero()) {
             let why = format!("nobody answered within {} s (ask_timeout_sec)", policy.ask_timeout_sec);
             // It fails if somebody has answered just now.
-            let _ = shared.gate.answer(step.step, Answer { by: "nobody".into(), outcome: Outcome::Unanswered(why) });
+            let _ = shared
+                .gate
+                .answer(step.step, Answer { by: "nobody".into(), outcome: Outcome::Unanswered(why) });
         }
         self.approvers.attend(shared);
         self.notices.attend(shared, screen);

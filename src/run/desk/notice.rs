@@ -64,7 +64,8 @@ impl Notices {
     pub fn finish(mut self) {
         self.take_back();
         let start = Instant::now();
-        while self.writer.as_ref().is_some_and(|writer| !writer.is_finished()) && start.elapsed() < LAST_WRITE {
+        while self.writer.as_ref().is_some_and(|writer| !writer.is_finished()) && start.elapsed() < LAST_WRITE
+        {
             thread::sleep(Duration::from_millis(1));
         }
     }
@@ -89,7 +90,9 @@ fn notice(shared: &Shared, waiting: &Waiting, others: usize) -> Notice {
         lines += &format!("  {}\n", printable(why));
     }
     let more = if others > 0 { format!(" and {others} more") } else { String::new() };
-    lines += &format!("  see it{more} with `stockade approvals {run}`, then `stockade approve {run} {step}` or decline");
+    lines += &format!(
+        "  see it{more} with `stockade approvals {run}`, then `stockade approve {run} {step}` or decline"
+    );
     // The program's text stays out of the title.
     Notice { lines, title: format!("stockade: step {step} waits; see `stockade approvals {run}`") }
 }
