@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
@@ -272,7 +273,9 @@ impl Watcher {
         let file = match &target.file {
             Ok(file) => file,
             Err(missing) => {
-                if target.found() == Found::HostOnly {
+                // Some programs try a list of places, where the host may have a folder.
+                let is_socket = || target.path.metadata().is_ok_and(|file| file.file_type().is_socket());
+                if target.found() == Found::HostOnly && is_socket() {
                     self.allows(actor, &subject, Found::HostOnly);
                 }
                 return fail_with(missing);

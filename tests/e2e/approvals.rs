@@ -120,16 +120,16 @@ fn a_step_that_nobody_answers_is_refused_with_that_reason() {
     for (seconds, reason) in [(1, "nobody answered within 1 s (ask_timeout_sec)"), (0, "ask_timeout_sec = 0")]
     {
         let world = touch_asks(&format!("ask_timeout_sec = {seconds}"));
-        world.sh(&[], "touch a; echo $?").output().code(123).stdout_is("126\n").stderr_has(reason);
-        assert!(!world.exists("a"));
+        world.sh(&[], "touch a; echo $?").output().code(123).stdout_is("126\n");
+        assert!(refusal(&world).contains(reason) && !world.exists("a"));
     }
 }
 
 #[test]
 fn a_step_is_refused_while_the_run_still_has_time_to_say_so() {
     let world = touch_asks("");
-    let output = world.sh(&["--timeout", "6"], "touch a || exit 7").output();
-    output.code(7).stderr_has("before the end of the run's time");
+    world.sh(&["--timeout", "6"], "touch a || exit 7").output().code(7);
+    assert!(refusal(&world).contains("before the end of the run's time"));
 }
 
 #[test]

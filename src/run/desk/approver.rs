@@ -65,7 +65,7 @@ impl Approvers {
                 Some(text) => match text.and_then(|text| outcome(&text)) {
                     // It fails if the person has answered just now.
                     Ok(outcome) => {
-                        drop(shared.gate.answer(step.step, Answer { by: "the approver".into(), outcome }))
+                        _ = shared.gate.answer(step.step, Answer { by: "the approver".into(), outcome })
                     }
                     Err(why) => drop(lock(&shared.passed_on).insert(step.step, why)),
                 },

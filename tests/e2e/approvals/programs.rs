@@ -21,7 +21,7 @@ fn a_program_waits_at_every_level_of_observation_with_or_without_an_exec_list() 
 #[test]
 fn ask_allows_nothing_that_the_exec_list_denies() {
     let world = touch_asks("");
-    world.sh(&["--exec", "cat"], "touch a; true").output().code(123).stderr_has("not on the exec list");
+    world.sh(&["--exec", "cat"], "touch a; true").output().code(123).stderr_has("--exec /usr/bin/touch");
     assert!(world.targets("exec", "ask").is_empty());
 }
 
@@ -142,6 +142,7 @@ fn g13_an_exec_that_changes_while_it_waits_is_refused() {
 fn arguments_that_cannot_be_shown_whole_are_refused() {
     let world = touch_asks("");
     for words in ["$(seq 20000)", "$(for i in $(seq 11); do printf '%0100000d ' 1; done)"] {
-        world.sh(&[], &format!("touch -c {words}; true")).output().code(123).stderr_has("too many to show");
+        world.sh(&[], &format!("touch -c {words}; true")).output().code(123);
+        assert!(refusal(&world).contains("too many to show"));
     }
 }
