@@ -3,14 +3,15 @@
 use serde_json::json;
 use stockade_host::Purpose;
 use stockade_policy::{
-    Attempt, Caller, Decision, Effect, Found, Origin, Place, Policy, Rules, Subject, Verdict, concealed,
-    printable, shell_word,
+    Attempt, Caller, Decision, Effect, Found, Labels, Origin, Place, Policy, Rules, Subject, Verdict,
+    concealed, printable, shell_word,
 };
 
 use crate::error::{Error, Result};
 use crate::manifest::ManifestArgs;
 use crate::output;
 
+const WOULD_ASK: u8 = 3;
 /// A manifest's line is shown up to this many characters.
 const MAX_LINE: usize = 200;
 
@@ -40,7 +41,15 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         (socket @ Subject::Socket(_), Found::InBox) => (socket, Found::HostOnly),
         located => located,
     };
-    let now = rules.decide(&subject, found);
+    let kept = stockade_host::home_labels(rules)?;
+    let mut labels = rules.labels_at_start();
+    labels.merge(&kept);
+    let now = decide(rules, &labels, &subject, found);
+    let worst = rules.outlook(&kept).worst();
+    let later = Some(decide(rules, &worst, &subject, found)).filter(|later| later.verdict != now.verdict);
+    let confers = rules.labels_from(&connection(rules, &subject).unwrap_or_else(|| subject.clone()));
+    let confers =
+        if matches!(now.verdict, Verdict::Allow | Verdict::Ask) { confers } else { Labels::default() };
     let verdict = now.verdict;
     let mut answer = if verdict == Verdict::Absent { once_it_exists(rules, &subject, now) } else { now };
     // The fix for a file names its folder. For a folder, the user means that folder.
@@ -67,13 +76,62 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         output::json(&json!({
             "subject": subject.to_string(), "kind": subject.kind(), "target": subject.target(),
             "allowed": allowed, "verdict": verdict, "reason": answer.reason, "fix": answer.fix, "quiet": answer.quiet,
-            "pinned": pinned,
+            "pinned": pinned, "tripped": labels.tripped(), "once_tripped": later.map(|later| later.verdict),
+            "private": confers.private.is_some(),
             "origin": answer.origin.as_ref().map(Origin::to_string), "file": file, "line": line,
         }))?;
     } else {
-        output::print(&describe(&subject, &answer, verdict, pinned, &rules.policy))?;
+        let mut text = describe(&subject, &answer, verdict, pinned, &rules.policy);
+        if confers.private.is_some() && labels.private.is_none() {
+            text += "  note: its reply makes the run hold private data\n";
+        }
+        if let (Some(later), Some(private), Some(words)) = (later, worst.private, worst.untrusted) {
+            let what =
+                if later.verdict == Verdict::Ask { "makes this wait for a person" } else { "closes this" };
+            let note = format!(
+                "the breaker {what} once the run holds private data ({private}) and has read somebody else's words ({words})"
+            );
+            text += &format!("  note: {}\n", printable(&note));
+        }
+        output::print(&text)?;
     }
-    Ok(if allowed { 0 } else { 1 })
+    Ok(match answer.verdict {
+        Verdict::Allow => 0,
+        Verdict::Ask => WOULD_ASK,
+        Verdict::Deny | Verdict::Absent => 1,
+    })
+}
+
+/// What a run with these labels would make of it. A name or a request is of no use without its connection.
+fn decide(rules: &Rules, labels: &Labels, subject: &Subject, found: Found) -> Decision {
+    let judge = |subject: &Subject| rules.breaker(labels, subject, rules.decide(subject, found));
+    let mut decision = judge(subject);
+    if decision.verdict == Verdict::Allow {
+        let first = connection(rules, subject).map(|connection| judge(&connection));
+        decision = first.filter(|first| first.verdict != Verdict::Allow).unwrap_or(decision);
+    }
+    if decision.verdict == Verdict::Ask && rules.policy.ask_timeout_sec == 0 {
+        decision.verdict = Verdict::Deny;
+        decision.reason =
+            format!("{}, and ask_timeout_sec = 0 leaves no time to ask", decision.reason).into();
+        decision.fix.get_or_insert("raise ask_timeout_sec in [policy]".into());
+    }
+    decision
+}
+
+/// The connection that a request needs, or that a bare name stands for: on the first port that is declared for it.
+fn connection(rules: &Rules, subject: &Subject) -> Option<Subject> {
+    let (host, port) = match subject {
+        Subject::Http { url, .. } => (&url.site.host, url.site.port),
+        Subject::Host { host, port: None } => {
+            let mut declared = rules.policy.capabilities.network.iter().map(|rule| &rule.value);
+            let port =
+                declared.find_map(|rule| rule.ports().first().filter(|port| rule.covers(host, **port)));
+            (host, port.copied().unwrap_or(443))
+        }
+        _ => return None,
+    };
+    Some(Subject::Host { host: host.clone(), port: Some(port) })
 }
 
 /// A misspelt call is refused by no rule, and "yes" would mislead.
@@ -100,7 +158,11 @@ fn once_it_exists(rules: &Rules, subject: &Subject, absent: Decision) -> Decisio
 }
 
 fn describe(subject: &Subject, answer: &Decision, verdict: Verdict, pinned: bool, policy: &Policy) -> String {
-    let word = if answer.verdict == Verdict::Allow { "yes" } else { "no" };
+    let word = match answer.verdict {
+        Verdict::Allow => "yes",
+        Verdict::Ask => "ask",
+        Verdict::Deny | Verdict::Absent => "no",
+    };
     let mut lines = vec![format!("{word}: {subject}"), format!("  why:  {}", answer.reason)];
     let is_news =
         |origin: &&Origin| !matches!(origin, Origin::BuiltIn(what) if answer.reason.contains(&**what));

@@ -1,6 +1,8 @@
 //! Routes and rules in words, for `audit` and for the question of trust.
 
-use stockade_policy::{GitRule, GraphqlRule, HttpRule, ModelRoute, Origin, Price, Template, shell_word};
+use stockade_policy::{
+    GitRule, GraphqlRule, HttpRule, ModelRoute, Origin, Policy, Price, Template, shell_word,
+};
 
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
@@ -9,6 +11,12 @@ pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
 
 pub fn command(words: &[Template]) -> Option<String> {
     let words: Vec<_> = words.iter().map(|word| shell_word(&word.written()).into_owned()).collect();
+    (!words.is_empty()).then(|| words.join(" "))
+}
+
+pub fn approver(policy: &Policy) -> Option<String> {
+    let words: Vec<_> =
+        policy.approver.iter().map(|word| shell_word(&word.to_string_lossy()).into_owned()).collect();
     (!words.is_empty()).then(|| words.join(" "))
 }
 

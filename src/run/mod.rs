@@ -7,6 +7,7 @@ mod environment;
 mod files;
 mod held;
 mod keys;
+mod labels;
 mod lookup;
 mod observe;
 mod outside;
@@ -152,8 +153,12 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     read.check(&env)?;
     let plan = plan::for_box(&survey, program, env, level)?;
     let start = describe(&survey, &plan, level);
+    let home_labels = stockade_host::HomeLabels::open(&survey.rules)?;
     let starting = sandbox.start(plan).map_err(with_cure)?;
     let gate = Arc::new(Gate::new(survey.rules.clone(), writer, start)?);
+    if let Some(home) = home_labels {
+        labels::share(home, &gate);
+    }
     if let Some(name) = &survey.rules.policy.agent.name {
         gate.keep_spend(store.ledger(name, &id));
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use stockade_policy::{
     Agent, Caller, Capabilities, Grant, Host, Hosts, KeySource, Network, Policy, Role, ToolServer, Transport,
-    holds_credentials, is_credential, shell_word,
+    holds_credentials, is_credential,
 };
 
 use super::{sha256, text, way_out};
@@ -79,7 +79,7 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         git,
         ask,
         ask_timeout_sec,
-        approver,
+        approver: _,
         tools,
         flow,
         leak,
@@ -168,8 +168,7 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         _ => None,
     });
     all.add("RUNS OUTSIDE THE BOX", commands);
-    let words: Vec<_> = approver.iter().map(|word| shell_word(&word.to_string_lossy()).to_string()).collect();
-    all.add("APPROVER, OUTSIDE THE BOX", Some(words.join(" ")).filter(|line| !line.is_empty()));
+    all.add("APPROVER, OUTSIDE THE BOX", describe::approver(policy));
     all.0
 }
 

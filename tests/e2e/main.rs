@@ -22,6 +22,7 @@ mod denials;
 mod examples;
 mod files;
 mod fixes;
+mod flow;
 mod gateway;
 mod git;
 mod harness;

@@ -14,7 +14,7 @@ use crate::error::shown;
 use crate::layout::{Layout, built_in, is_kernels};
 use crate::ledger::digest;
 use crate::wipe::wipe;
-use crate::{Error, Purpose};
+use crate::{Error, Purpose, labels};
 
 const SCRATCH: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
 
@@ -105,11 +105,23 @@ fn kept_home(layout: &Layout, policy: &Policy) -> Result<PathBuf, Error> {
         None => all_homes(caller, disk)?.join(kept_name(policy.agent.name.as_deref(), &workspace)),
     };
     if layout.purpose == Purpose::Run && !disk.has(&folder) {
-        disk.make_folder(&folder, 0o700).map_err(|cause| {
+        make_home(&folder, disk).map_err(|cause| {
             Error::path(&folder, cause, "set XDG_STATE_HOME to a folder that you can write")
         })?;
     }
     Ok(folder)
+}
+
+/// The labels of a home that was removed go with it. The lock keeps a second run from removing the new ones.
+fn make_home(folder: &Path, disk: &Disk) -> std::io::Result<()> {
+    let parent = folder.parent().unwrap_or(folder);
+    disk.make_folder(parent, 0o700)?;
+    let parent = File::open(parent)?;
+    parent.lock()?;
+    if folder.symlink_metadata().is_err() && labels::beside(folder).exists() {
+        std::fs::remove_file(labels::beside(folder))?;
+    }
+    disk.make_folder(folder, 0o700)
 }
 
 fn all_homes(caller: &Caller, disk: &Disk) -> Result<PathBuf, Error> {
@@ -125,6 +137,7 @@ fn agents_folder(name: &AgentName, caller: &Caller, disk: &Disk) -> Result<PathB
 pub fn agent_homes(name: &AgentName, caller: &Caller) -> Result<Vec<PathBuf>, Error> {
     let folder = agents_folder(name, caller, &Disk::new(caller))?;
     let mut homes: Vec<_> = disk::names(&folder).map(|(home, _)| folder.join(home)).collect();
+    homes.retain(|home| home.extension().is_none_or(|ending| ending != labels::ENDING));
     homes.sort();
     Ok(homes)
 }

@@ -110,6 +110,7 @@ pub fn survey(
     let listed = capabilities.exec.as_ref().map(|exec| programs::list(&mut layout, &context, exec, file));
     let programs = listed.transpose()?;
 
+    layout.warnings.extend(policy.idle_entries());
     home::check_files(&layout, &policy.agent)?;
     // npm looks for updates unless this file is recent, and in a fresh home that would be a denial each run.
     let home_files = [(".gitconfig", git::HOME_CONFIG), (".npm/_update-notifier-last-checked", b"")]

@@ -72,11 +72,16 @@ pub struct Leak {
 
 impl Leak {
     /// The limit where neither key is set.
-    pub const DEFAULT_BYTES: u64 = 1024;
+    const DEFAULT_BYTES: u64 = 1024;
+
+    /// The limit in bytes, unless only a share is set.
+    pub fn bytes(&self) -> Option<u64> {
+        self.max_bytes.or(self.max_percent.is_none().then_some(Leak::DEFAULT_BYTES))
+    }
 
     /// How many watched bytes may leave, out of so many. Of two limits the lower holds.
     pub fn limit(&self, watched_bytes: u64) -> u64 {
         let share = self.max_percent.map(|percent| (watched_bytes as f64 * percent / 100.0) as u64);
-        self.max_bytes.into_iter().chain(share).min().unwrap_or(Leak::DEFAULT_BYTES)
+        self.bytes().into_iter().chain(share).min().unwrap_or_default()
     }
 }

@@ -13,6 +13,7 @@ pub mod keylike;
 mod manifest;
 mod models;
 mod money;
+mod outlook;
 mod path;
 mod pattern;
 mod policy;
@@ -34,6 +35,7 @@ pub use host::{Host, HostName, HostRule, Hosts};
 pub use manifest::{AgentName, Chosen, Draft, Flag, KEYS, Key, Kind, PROFILES, Part, Profile, concealed};
 pub use models::{Api, ModelRoute, PersonalData, Price};
 pub use money::Money;
+pub use outlook::{Outlook, Reach, Tripped, Way};
 pub use path::{Walked, holds_credentials, is_credential, resolve, walk};
 pub use pattern::Pattern;
 pub use policy::{

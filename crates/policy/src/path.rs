@@ -1,4 +1,4 @@
-//! Facts about paths that need no file system of their own.
+//! Facts about paths. Only [`follow`] looks at the file system.
 
 use std::ffi::OsString;
 use std::io;
@@ -63,6 +63,11 @@ pub fn resolve(
     read_link: impl FnMut(&Path) -> io::Result<Option<PathBuf>>,
 ) -> io::Result<PathBuf> {
     Ok(walk(path, follow_last, read_link, |_| true)?.path)
+}
+
+/// As [`resolve`], by the host's own links.
+pub(crate) fn follow(path: &Path, last: bool) -> PathBuf {
+    resolve(path, last, |path| Ok(std::fs::read_link(path).ok())).unwrap_or_else(|_| path.to_owned())
 }
 
 /// Where a lookup ended.

@@ -1,14 +1,16 @@
 //! Subjects with globs in them, as `quiet`, `ask` and `[flow]` list them.
 
+mod compare;
+
 use std::path::{Component, Path, PathBuf};
 use std::{fmt, fs};
 
-use crate::glob::{name_matches, names_meet, path_matches};
+use crate::glob::{name_matches, path_matches};
 use crate::host::{authority_of, parse_port};
 use crate::manifest::expand_path;
 use crate::requests::HttpPattern;
 use crate::subject::split_kind;
-use crate::{Caller, Error, Host, HostRule, Hosts, RequestPattern, Subject, resolve};
+use crate::{Caller, Error, Host, RequestPattern, Subject, resolve};
 
 /// With the bound on a path, this bounds the time of one match.
 const MAX_PATTERN: usize = 512;
@@ -108,25 +110,19 @@ impl Pattern {
         matches!(&self.target, Target::Http(_, halves) if halves.0.has_host(host, Some(port)))
     }
 
-    pub(crate) fn names_socket(&self, path: PathBuf) -> bool {
-        self.matches(&Subject::Socket(path))
-    }
-
-    /// Whether it names the host, or some requests to it.
-    pub(crate) fn touches_host(&self, host: &Host, port: u16) -> bool {
-        self.names_host(host, port) || self.names_requests_to(host, port)
-    }
-
-    /// As [`Pattern::touches_host`], for any host that the rule may cover.
-    pub(crate) fn touches_rule(&self, rule: &HostRule) -> bool {
-        let site = if let Target::Http(_, halves) = &self.target { &halves.0 } else { &self.target };
-        let Target::Host { glob, port } = site else { return false };
-        port.is_none_or(|port| rule.ports().contains(&port))
-            && match &rule.hosts {
-                Hosts::Exact(host) => site.has_host(host, None),
-                Hosts::Below(top) => names_meet(glob, &format!("*.{top}")),
-                Hosts::Any => !LOOPBACK.contains(&glob.as_str()),
+    /// Of an `exec:` pattern without globs: the program's bare name, or its path.
+    pub(crate) fn program(&self) -> Option<&Path> {
+        match &self.target {
+            Target::Path { base, glob } if self.kind == "exec" && glob.is_empty() => Some(base),
+            Target::Path { base, glob } if self.kind == "exec" && base == Path::new("/") => {
+                glob.strip_prefix("**/").filter(|name| !name.contains(['*', '?', '/'])).map(Path::new)
             }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn of_program(path: PathBuf) -> Pattern {
+        Pattern { kind: "exec", target: Target::Path { base: path, glob: String::new() } }
     }
 
     /// Of a `read:` pattern: the file or folder that holds all that it names.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::glob::name_matches;
-use crate::{Capabilities, KeySource, Origin, Template, Url};
+use crate::{Agent, Capabilities, KeySource, Network, Origin, Policy, Template, Url};
 
 /// stockade's own tools. They reach nobody, and their words are ours.
 pub const BUILT_IN_TOOLS: [&str; 3] = ["stockade_could", "stockade_denials", "stockade_request"];
@@ -57,6 +57,21 @@ impl ToolServer {
     pub fn offers(&self) -> Vec<String> {
         let any = ["*".to_owned()];
         self.allow.as_deref().unwrap_or(&any).iter().map(|glob| format!("{}{glob}", self.prefix)).collect()
+    }
+
+    /// Its own box as a policy, for reports on what it is granted. `of` is the policy that declares the server.
+    pub fn as_policy(&self, of: &Policy) -> Option<Policy> {
+        let Transport::Stdio { command, env, pass_env, capabilities, .. } = &self.transport else {
+            return None;
+        };
+        let (command, env, pass_env) = (command.clone(), env.clone(), pass_env.clone());
+        Some(Policy {
+            agent: Agent { command, env, pass_env, ..Agent::default() },
+            capabilities: capabilities.clone(),
+            network: Network { resolve: of.network.resolve.clone(), ..Network::default() },
+            sources: of.sources.clone(),
+            ..Policy::default()
+        })
     }
 
     /// What its own box is granted, if it has one.

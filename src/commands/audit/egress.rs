@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use stockade_policy::{GitRule, Grant, GraphqlRule, HttpRule, ModelRoute, Policy, RequestPattern, Secret};
+use stockade_policy::{
+    GitRule, Grant, GraphqlRule, HostRule, Hosts, HttpRule, ModelRoute, Pattern, Policy, RequestPattern,
+    Rules, Secret,
+};
 
 use super::{row, short};
 use crate::manifest::describe;
@@ -54,14 +57,23 @@ pub(super) fn git(policy: &Policy) -> Vec<Value> {
 }
 
 /// The hosts whose TLS is opened.
-pub(super) fn inspected(policy: &Policy) -> BTreeSet<String> {
+pub(super) fn inspected(rules: &Rules) -> BTreeSet<String> {
+    let policy = &rules.policy;
     let http = policy.http.iter().map(|rule| rule.host.to_string());
     let git = policy.git.iter().map(|rule| rule.repo.host_rule().to_string());
-    http.chain(git).chain(policy.secrets.iter().flat_map(|secret| strings(&secret.hosts))).collect()
+    let secrets = policy.secrets.iter().flat_map(|secret| strings(&secret.hosts));
+    let is_metered = |rule: &&HostRule| match &rule.hosts {
+        Hosts::Exact(host) => rule.ports().iter().any(|port| rules.inspects(host, *port)),
+        _ => true,
+    };
+    let declared = policy.capabilities.network.iter().map(|rule| &rule.value);
+    let metered = declared.filter(|_| policy.leak.is_some()).filter(is_metered).map(HostRule::to_string);
+    http.chain(git).chain(secrets).chain(rules.listed().filter_map(Pattern::hosts)).chain(metered).collect()
 }
 
-pub(super) fn network_rows(policy: &Policy, cwd: &Path) -> Vec<Vec<String>> {
-    let mut rows: Vec<_> = inspected(policy).iter().map(|host| row(["inspected", host])).collect();
+pub(super) fn network_rows(rules: &Rules, cwd: &Path) -> Vec<Vec<String>> {
+    let policy = &rules.policy;
+    let mut rows: Vec<_> = inspected(rules).iter().map(|host| row(["inspected", host])).collect();
     for file in &policy.network.ca_files {
         rows.push(row(["ca_file", &file.value.to_string_lossy(), &short(&file.origin, cwd)]));
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use stockade_host::{Purpose, Survey};
 use stockade_policy::{
-    Caller, Chosen, Concern, Escape, Origin, Place, Policy, Rights, Risk, printable, shell_word,
+    Caller, Chosen, Concern, Escape, Origin, Place, Policy, Rights, Risk, ToolServer, printable, shell_word,
 };
 
 use super::{short, survey};
@@ -14,6 +14,35 @@ use crate::output;
 
 pub(super) fn risks(foreseen: &Survey, caller: &Caller) -> Vec<Risk> {
     foreseen.rules.risks(caller, &foreseen.lifted_guards(caller), &stockade_host::HostFiles)
+}
+
+/// The risky grants of the tool servers' boxes.
+pub(super) fn tool_risks(policy: &Policy, caller: &Caller) -> Result<Vec<Risk>> {
+    let mut found = Vec::new();
+    for (server, own) in policy.tools.iter().filter_map(|server| Some((server, server.as_policy(policy)?))) {
+        let risks = risks(&survey(own, caller, Purpose::Foresee)?, caller).into_iter();
+        found.extend(risks.map(|risk| Risk { reason: in_box_of(server, &risk.reason), ..risk }));
+    }
+    Ok(found)
+}
+
+/// Holds each tool server's box against that of the ceiling's server. One that the ceiling lacks is told elsewhere.
+fn tool_escapes(policy: &Policy, ceiling: &Policy, rights: Rights, caller: &Caller) -> Result<Vec<Escape>> {
+    let mut found = Vec::new();
+    for server in &policy.tools {
+        let bound = server.bound_in(ceiling).and_then(|bound| bound.as_policy(ceiling));
+        let Some((own, mut bound)) = server.as_policy(policy).zip(bound) else { continue };
+        // The variables are compared with the server's other keys.
+        bound.agent.pass_env.clone_from(&own.agent.pass_env);
+        let [own, bound] = [own, bound].map(|side| survey(side, caller, Purpose::Foresee));
+        let escapes = own?.rules.escapes(&bound?.rules, rights).into_iter();
+        found.extend(escapes.map(|escape| Escape { reason: in_box_of(server, &escape.reason), ..escape }));
+    }
+    Ok(found)
+}
+
+fn in_box_of(server: &ToolServer, reason: &str) -> String {
+    format!("in the box of [tools.{}]: {reason}", server.name)
 }
 
 /// `audit --within FILE`.
@@ -30,6 +59,7 @@ pub(super) fn within(policy: Policy, file: &Path, as_json: bool, caller: &Caller
     ceiling.policy.agent.home = home;
     let rights = if rustix::process::geteuid().is_root() { Rights::Root } else { Rights::User };
     let mut escapes = rules.escapes(&ceiling, rights);
+    escapes.extend(tool_escapes(&rules.policy, &ceiling.policy, rights, caller)?);
     // A command's program is handed in, and a run with a goal has another.
     if !with_goal.agent.command.is_empty() {
         let mut more = survey(with_goal, caller, Purpose::Foresee)?.rules.escapes(&ceiling, rights);

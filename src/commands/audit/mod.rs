@@ -2,6 +2,7 @@
 
 mod egress;
 mod findings;
+mod flow;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -48,7 +49,9 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         return findings::within(policy, ceiling, args.json, caller);
     }
     let mut foreseen = survey(policy.clone(), caller, Purpose::Foresee)?;
-    let risks = findings::risks(&foreseen, caller);
+    let mut risks = findings::risks(&foreseen, caller);
+    risks.extend(findings::tool_risks(&policy, caller)?);
+    let breaker = flow::Breaker::of(&foreseen.rules, &stockade_host::home_labels(&foreseen.rules)?);
     // A manifest can be judged on a machine that lacks its sockets and devices.
     let mut survey = survey(policy, caller, Purpose::Report).unwrap_or_else(|fault| {
         foreseen.warnings.push(format!("a run here would be refused: {fault}"));
@@ -58,9 +61,9 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         survey.warnings.push(fault.to_string());
     }
     if args.json {
-        output::json(&as_json(&survey, &risks))?
+        output::json(&as_json(&survey, &risks, &breaker))?
     } else {
-        output::print(&as_text(&survey, &risks, &caller.cwd))?
+        output::print(&as_text(&survey, &risks, &breaker, &caller.cwd))?
     }
     Ok(0)
 }
@@ -122,7 +125,7 @@ fn pins(policy: &Policy) -> impl Iterator<Item = (String, String, &Origin)> {
     })
 }
 
-fn as_json(survey: &Survey, risks: &[Risk]) -> Value {
+fn as_json(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker) -> Value {
     fn each<T>(grants: &[Grant<T>], key: &str, value: impl Fn(&T) -> Value) -> Vec<Value> {
         grants
             .iter()
@@ -165,7 +168,7 @@ fn as_json(survey: &Survey, risks: &[Risk]) -> Value {
         "secrets": egress::secrets(policy),
         "http": egress::http(policy),
         "git": egress::git(policy),
-        "inspected": egress::inspected(policy),
+        "inspected": egress::inspected(&survey.rules),
         "ca_files": each(&policy.network.ca_files, "path", path),
         "proxy": policy.proxy_shown(),
         "scripts": policy.sources_of(Role::Script).map(|script| path(&script.path)).collect::<Vec<_>>(),
@@ -176,13 +179,20 @@ fn as_json(survey: &Survey, risks: &[Risk]) -> Value {
         "limits": policy.limits,
         "on_denial": policy.on_denial,
         "observe": policy.observe,
-        "quiet": each(&policy.quiet, "pattern", |pattern| json!(pattern.to_string())),
+        "quiet": flow::patterns(&policy.quiet),
+        "tools": flow::tools(policy),
+        "ask": flow::patterns(&policy.ask),
+        "ask_timeout_sec": policy.ask_timeout_sec,
+        "approver": policy.approver.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
+        "flow": flow::flow(policy),
+        "breaker": breaker.json(),
+        "leak": policy.leak.as_ref().map(flow::leak),
         "warnings": survey.warnings,
         "risks": risks.iter().map(risk).collect::<Vec<_>>(),
     })
 }
 
-fn as_text(survey: &Survey, risks: &[Risk], cwd: &Path) -> String {
+fn as_text(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker, cwd: &Path) -> String {
     let policy = &survey.rules.policy;
     let (agent, granted) = (&policy.agent, &policy.capabilities);
     let by = |origin: &Origin| short(origin, cwd);
@@ -244,7 +254,7 @@ fn as_text(survey: &Survey, risks: &[Risk], cwd: &Path) -> String {
     network.extend(
         granted.publish.iter().map(|port| row(["publish", &port.value.to_string(), &by(&port.origin)])),
     );
-    network.extend(egress::network_rows(policy, cwd));
+    network.extend(egress::network_rows(&survey.rules, cwd));
     network.push(row(["loopback", &format!("the box's own, {}", policy.network.loopback)]));
     let sockets =
         granted.sockets.iter().map(|socket| row([&socket.value.to_string_lossy(), &by(&socket.origin)]));
@@ -271,6 +281,10 @@ fn as_text(survey: &Survey, risks: &[Risk], cwd: &Path) -> String {
         ("Request rules (all other requests to their hosts are refused)", egress::rules_text(policy, cwd)),
         ("Model routes", egress::models_text(policy, cwd)),
         ("Secrets (the box holds placeholders)", egress::secrets_text(policy, cwd)),
+        ("Tool servers", flow::tools_text(policy, cwd)),
+        ("Approvals", flow::asking_text(policy, cwd)),
+        ("Breaker (private data, untrusted words, a way out)", breaker.text(policy, cwd)),
+        ("Leak meter", flow::leak_text(policy, cwd)),
         ("Sockets", output::table(&sockets.collect::<Vec<_>>())),
         ("Devices", output::table(&devices.collect::<Vec<_>>())),
         ("Limits", output::table(&limits)),

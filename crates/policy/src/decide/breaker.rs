@@ -93,6 +93,18 @@ impl Rules {
             }
     }
 
+    /// For a way out that the leak meter cannot see into.
+    pub(super) fn unmetered(&self, subject: &Subject, decision: Decision) -> Decision {
+        let is_watched = self.policy.leak.is_some() && decision.verdict == Verdict::Allow;
+        if !is_watched || !self.crosses(subject) || self.may_receive(subject) {
+            return decision;
+        }
+        Decision::deny("the leak meter cannot inspect it, and [leak] is set").fix(format!(
+            "add {} to may_receive, under [flow], if the watched files may go there",
+            toml_string(&subject.to_string())
+        ))
+    }
+
     fn routes_for(&self, model: &str) -> impl Iterator<Item = &ModelRoute> {
         [Api::Openai, Api::Anthropic].into_iter().filter_map(move |api| self.policy.route_for(api, model))
     }

@@ -28,15 +28,17 @@ impl Rules {
     pub fn inspects_any(&self) -> bool {
         !(self.policy.http.is_empty() && self.policy.git.is_empty() && self.policy.secrets.is_empty())
             || self.policy.leak.is_some()
+            || !self.policy.flow.private.is_empty()
             || self.listed().any(|entry| entry.kind() == "http")
     }
 
     /// Whether `ask` or `[flow]` tells some requests to a host from others.
-    pub(crate) fn lists_requests_to(&self, host: &Host, port: u16) -> bool {
+    fn lists_requests_to(&self, host: &Host, port: u16) -> bool {
         self.listed().any(|entry| entry.names_requests_to(host, port))
     }
 
-    fn listed(&self) -> impl Iterator<Item = &Pattern> {
+    /// The entries of `ask` and `[flow]`.
+    pub fn listed(&self) -> impl Iterator<Item = &Pattern> {
         let (ask, flow) = (&self.policy.ask, &self.policy.flow);
         let lists = [ask, &flow.private, &flow.may_receive, &flow.trusted, &flow.untrusted];
         lists.into_iter().flatten().map(|entry| &entry.value)

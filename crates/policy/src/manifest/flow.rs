@@ -1,10 +1,11 @@
 //! Reads the lists of subjects in `ask` and `[flow]`, and finds on disk what they name.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::field::Field;
-use crate::{Error, Grant, Labels, Marked, Pattern, Policy, ToolServer, Transport, resolve};
+use super::values;
+use crate::path::follow;
+use crate::{Caller, Error, Flow, Grant, Labels, Marked, Pattern, Policy, Subject, ToolServer};
 
 pub(super) const ASKED: &[&str] = &["tool", "http", "host", "exec", "model"];
 pub(super) const SOURCES: &[&str] = &["read", "host", "http", "tool", "socket", "publish"];
@@ -20,6 +21,16 @@ pub(super) fn add(field: &Field, list: &mut Vec<Grant<Pattern>>, kinds: &[&str])
             );
         }
         let pattern = Pattern::parse(text, field.folder(), field.caller)?;
+        if let Some((program, _)) = pattern
+            .program()
+            .and_then(|it| it.to_str())
+            .filter(|it| !it.contains('/'))
+            .and_then(|it| it.split_once(' '))
+        {
+            return Err(Error::new("`exec:` names a program, without its arguments").hint(format!(
+                "write \"exec:{program}\"; to ask before a push or a request, list its http: subject"
+            )));
+        }
         let advice = match (field.name, pattern.kind()) {
             (_, kind) if kinds.contains(&kind) => return Ok(pattern),
             ("trusted", "read") => "; files are trusted unless `untrusted` names them",
@@ -32,8 +43,9 @@ pub(super) fn add(field: &Field, list: &mut Vec<Grant<Pattern>>, kinds: &[&str])
     })
 }
 
-/// Follows the links in what `[flow]` names, so that decisions need not.
-pub(super) fn locate(policy: &mut Policy) {
+/// Follows the links in what `ask` and `[flow]` name, so that decisions need not.
+pub(super) fn locate(policy: &mut Policy, caller: &Caller) {
+    add_real_programs(&mut policy.ask, caller);
     let flow = &policy.flow;
     let mark = |entry: &Grant<Pattern>, is_private: bool| {
         let (written, cause) = (entry.value.folder()?, Some(entry.value.to_string()));
@@ -49,40 +61,49 @@ pub(super) fn locate(policy: &mut Policy) {
     };
     let private = flow.private.iter().filter_map(|entry| mark(entry, true));
     policy.flow.paths = private.chain(flow.untrusted.iter().filter_map(|entry| mark(entry, false))).collect();
-    let servers = policy.tools.iter().map(|server| (server.name.clone(), reached_by(server, policy)));
+    let servers = policy.tools.iter().map(|server| (server.name.clone(), server.labels_under(&policy.flow)));
     policy.flow.servers = servers.filter(|(_, labels)| *labels != Labels::default()).collect();
 }
 
-fn follow(path: &Path, last: bool) -> PathBuf {
-    resolve(path, last, |path| Ok(fs::read_link(path).ok())).unwrap_or_else(|_| path.to_owned())
+/// A program is known by its real file, so `exec:python3` must also name the `python3.12` that it leads to.
+fn add_real_programs(ask: &mut Vec<Grant<Pattern>>, caller: &Caller) {
+    let real = |entry: &Grant<Pattern>| {
+        let program = entry.value.program()?;
+        let search = caller.var("PATH").into_iter().flat_map(std::env::split_paths);
+        let folders = search.chain(["/usr/bin".into()]).filter(|folder: &PathBuf| folder.is_absolute());
+        let files = folders.map(|folder| folder.join(program)).filter(|file| file.is_file());
+        let files = files
+            .map(|file| follow(&file, true))
+            .filter(|it| !entry.value.matches(&Subject::Exec(it.clone())));
+        Some(files.map(|file| (Pattern::of_program(file), entry.origin.clone())).collect::<Vec<_>>())
+    };
+    for (pattern, origin) in ask.iter().filter_map(real).flatten().collect::<Vec<_>>() {
+        values::add(ask, pattern, origin);
+    }
 }
 
-/// The labels of all that a server can read.
-fn reached_by(server: &ToolServer, policy: &Policy) -> Labels {
-    let flow = &policy.flow;
-    let reaches = |entry: &Pattern| match &server.transport {
-        Transport::Remote { url, .. } => entry.touches_host(&url.site.host, url.site.port),
-        Transport::Stdio { capabilities, .. } => {
-            capabilities.network.iter().any(|rule| entry.touches_rule(&rule.value))
-                || capabilities.sockets.iter().any(|it| entry.names_socket(follow(&it.value, true)))
-        }
-    };
-    let named =
-        |list: &[Grant<Pattern>]| list.iter().find(|it| reaches(&it.value)).map(|it| it.value.to_string());
-    let mut labels = Labels { private: named(&flow.private), untrusted: named(&flow.untrusted) };
-    for (marked, granted) in flow.paths.iter().filter_map(|marked| Some((marked, server.capabilities()?))) {
-        let real = |grant: &Grant<PathBuf>| follow(&grant.value, true);
-        let shows = |grant: PathBuf| {
-            let inner = if grant.starts_with(&marked.real) { &grant } else { &marked.real };
-            inner.starts_with(&grant) && !granted.fs_hide.iter().any(|hide| inner.starts_with(real(hide)))
+impl ToolServer {
+    /// The labels of all that the server can read.
+    pub(crate) fn labels_under(&self, flow: &Flow) -> Labels {
+        let named = |list: &[Grant<Pattern>]| {
+            list.iter().find(|it| self.touches(&it.value)).map(|it| it.value.to_string())
         };
-        let holds_link = |grant: PathBuf| marked.link.as_ref().is_some_and(|link| link.starts_with(grant));
-        if granted.fs_read.iter().chain(&granted.fs_write).map(real).any(shows)
-            || granted.fs_write.iter().map(real).any(holds_link)
-        {
-            labels.merge(&marked.labels);
+        let mut labels = Labels { private: named(&flow.private), untrusted: named(&flow.untrusted) };
+        for (marked, granted) in flow.paths.iter().filter_map(|marked| Some((marked, self.capabilities()?))) {
+            let real = |grant: &Grant<PathBuf>| follow(&grant.value, true);
+            let shows = |grant: PathBuf| {
+                let inner = if grant.starts_with(&marked.real) { &grant } else { &marked.real };
+                inner.starts_with(&grant) && !granted.fs_hide.iter().any(|hide| inner.starts_with(real(hide)))
+            };
+            let holds_link =
+                |grant: PathBuf| marked.link.as_ref().is_some_and(|link| link.starts_with(grant));
+            if granted.fs_read.iter().chain(&granted.fs_write).map(real).any(shows)
+                || granted.fs_write.iter().map(real).any(holds_link)
+            {
+                labels.merge(&marked.labels);
+            }
         }
+        let through = |cause| format!("{cause}, through [tools.{}]", self.name);
+        Labels { private: labels.private.map(through), untrusted: labels.untrusted.map(through) }
     }
-    let through = |cause| format!("{cause}, through [tools.{}]", server.name);
-    Labels { private: labels.private.map(through), untrusted: labels.untrusted.map(through) }
 }

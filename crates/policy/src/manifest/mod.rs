@@ -116,7 +116,7 @@ impl Loader<'_> {
             }
         }
         sources::pull_in(&mut policy, self.caller)?;
-        flow::locate(&mut policy);
+        flow::locate(&mut policy, self.caller);
         policy.check()?;
         Ok(policy)
     }

@@ -6,10 +6,13 @@ use super::field::Field;
 use super::{file, values};
 use crate::template::is_variable;
 use crate::text::shell_path;
-use crate::{Caller, Error, KeySource, Policy, Role, Source, keylike};
+use crate::{Caller, Error, KeySource, Policy, Role, Source, Template, ToolServer, Transport, keylike};
 
 /// A script may be a compiled program.
 const MAX_PULLED_IN: u64 = 64 << 20;
+const SCRIPTS: &[&str] = &[
+    "py", "pyz", "js", "mjs", "cjs", "ts", "mts", "sh", "bash", "rb", "pl", "php", "lua", "jar", "dll", "go",
+];
 
 pub(super) fn one_or_more(field: &Field) -> Result<Vec<KeySource>, Error> {
     if field.is_list() { field.list()?.iter().map(one).collect() } else { Ok(vec![one(field)?]) }
@@ -99,7 +102,20 @@ fn anchor(line: &str, folder: &Path, caller: &Caller) -> Result<String, Error> {
     Ok(anchored)
 }
 
-/// Adds the authorities, and the files beside a manifest that its commands name, to what is trusted and guarded.
+/// A server's program, and those arguments that are scripts. Its other arguments may be data, which changes.
+fn code_of(server: &ToolServer, caller: &Caller) -> Vec<PathBuf> {
+    let Transport::Stdio { command, folder, .. } = &server.transport else { return Vec::new() };
+    let path = |word: &Template| {
+        Some(values::normal(&folder.join(values::expand_path(&word.written(), caller).ok()?)))
+    };
+    let is_script =
+        |path: &PathBuf| path.extension().is_some_and(|ending| SCRIPTS.iter().any(|it| ending == *it));
+    let program = command.first().filter(|word| word.written().contains('/')).and_then(path);
+    program.into_iter().chain(command.iter().skip(1).filter_map(path).filter(is_script)).collect()
+}
+
+/// Adds the authorities to what is trusted and guarded. So too the files that its commands, its approver and its tool
+/// servers run, if they lie beside a manifest or in a writable grant.
 pub(super) fn pull_in(policy: &mut Policy, caller: &Caller) -> Result<(), Error> {
     let lines = policy.key_sources().filter_map(|(source, _)| match source {
         KeySource::Command(line) => Some(line),
@@ -112,10 +128,16 @@ pub(super) fn pull_in(policy: &mut Policy, caller: &Caller) -> Result<(), Error>
         Some(below) => caller.home.join(below),
         None => PathBuf::from(word),
     };
-    let is_beside = |path: &PathBuf| {
-        policy.sources.iter().filter_map(|source| source.path.parent()).any(|folder| path.starts_with(folder))
+    let is_in_reach = |path: &PathBuf| {
+        let folders = policy.sources.iter().filter_map(|source| source.path.parent());
+        let writable = policy.capabilities.fs_write.iter().map(|grant| grant.value.as_path());
+        folders.chain(writable).any(|folder| path.starts_with(folder))
     };
-    let scripts = lines.flat_map(|line| pieces(line)).map(path).filter(is_beside);
+    let approver = policy.approver.iter().map(PathBuf::from);
+    let inside = policy.approver.iter().flat_map(|word| pieces(&word.to_string_lossy())).map(path);
+    let servers = policy.tools.iter().flat_map(|server| code_of(server, caller));
+    let scripts = lines.flat_map(|line| pieces(line)).map(path).chain(approver).chain(inside).chain(servers);
+    let scripts = scripts.filter(is_in_reach);
     let authorities = policy.network.ca_files.iter().map(|file| (file.value.clone(), Role::Authority));
     let files: Vec<_> = scripts.map(|path| (path, Role::Script)).chain(authorities).collect();
     for (path, role) in files {

@@ -31,6 +31,7 @@ const OTHER_WORDS: &[(&str, &[&str])] = &[
     ("repo", &["repository", "url"]),
     ("ask_timeout_sec", &["ask_timeout"]),
     ("tools", &["mcp", "mcp_servers", "mcpservers"]),
+    ("command", &["args", "cmd"]),
     ("push", &["branches", "refs"]),
 ];
 
@@ -87,6 +88,7 @@ pub(super) fn part(title: &str, name: &str, names: &[&str]) -> Error {
     let nearest = names.iter().min_by_key(distance).filter(|name| distance(name) <= meant.len().div_ceil(3));
     let hint = match (nearest, KEYS.iter().find(|key| key.name == meant)) {
         (Some(near), _) => format!("did you mean `{near}`?"),
+        (_, Some(key)) if names.contains(&key.table) => format!("`{meant}` belongs under `{}`", key.table),
         (_, Some(key)) if key.table.is_empty() => {
             format!("`{meant}` belongs at the top, before the first table")
         }

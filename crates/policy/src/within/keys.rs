@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use super::{Concern, Escape};
 use crate::glob::name_covers;
-use crate::{Host, HostRule, Hosts, ModelRoute, Origin, PersonalData, Policy, Price, Secret};
+use crate::{Host, HostRule, Hosts, ModelRoute, Origin, PersonalData, Policy, Price, Secret, Transport};
 
 pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
     let mut escapes = Vec::new();
@@ -60,6 +60,10 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         let (host, pin) = (Host::Name(name.clone()), has.resolve.get(name));
         let mut secret_hosts = policy.secrets.iter().flat_map(|secret| &secret.hosts);
         let gets_key = policy.declared_models.iter().any(|route| route.url.site.host == host)
+            || policy
+                .tools
+                .iter()
+                .any(|it| matches!(&it.transport, Transport::Remote { url, .. } if url.site.host == host))
             || secret_hosts.any(|rule| rule.ports().iter().any(|port| rule.covers(&host, *port)));
         let is_proxy = has.proxy_address().is_some_and(|(proxy, _)| proxy == host);
         if (gets_key || is_proxy) && pin.map(|pin| pin.value) != may.resolve.get(name).map(|pin| pin.value) {

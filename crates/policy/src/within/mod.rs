@@ -8,8 +8,9 @@ mod flow;
 mod hosts;
 mod keys;
 mod settings;
+mod tools;
 
-use crate::{Found, Origin, Rules, Subject, Verdict};
+use crate::{Found, Grant, OnDenial, Origin, Rules, Subject, Verdict};
 
 /// Something that a manifest allows and its ceiling does not.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,8 +39,39 @@ pub enum Rights {
 
 impl Rules {
     /// All that these rules allow beyond `ceiling`, with one subject standing for each region. A path means
-    /// the host's file: the box's own scratch space is nobody's to grant.
+    /// the host's file: the box's own scratch space is nobody's to grant. The boxes of tool servers are
+    /// the caller's to compare, each with that of [`crate::ToolServer::bound_in`].
     pub fn escapes(&self, ceiling: &Rules, rights: Rights) -> Vec<Escape> {
+        let mut granted = self.with_every_yes();
+        if self.policy.on_denial == OnDenial::Ask && ceiling.policy.on_denial == OnDenial::Ask {
+            // A person could grant these, and the ceiling's rules for them must hold then.
+            let http = ceiling.policy.http.iter().map(|rule| rule.host.clone());
+            let ruled = http.chain(ceiling.policy.git.iter().map(|rule| rule.repo.host_rule()));
+            let origin = Origin::BuiltIn("on_denial = \"ask\"".into());
+            granted
+                .policy
+                .capabilities
+                .network
+                .extend(ruled.map(|value| Grant { value, origin: origin.clone() }));
+        }
+        let mut escapes = granted.grants_beyond(&ceiling.with_every_yes(), rights);
+        escapes.extend(keys::compare(&self.policy, &ceiling.policy));
+        escapes.extend(tools::compare(&self.policy, &ceiling.policy));
+        escapes.extend(flow::compare(self, &ceiling.policy));
+        escapes.extend(settings::compare(&self.policy, &ceiling.policy));
+        escapes
+    }
+
+    /// What is declared, as if a person agreed to each step. The asking and the meter are compared apart.
+    fn with_every_yes(&self) -> Rules {
+        let mut rules = self.clone();
+        rules.policy.ask.clear();
+        rules.policy.leak = None;
+        rules.policy.on_denial = OnDenial::Fail;
+        rules
+    }
+
+    fn grants_beyond(&self, ceiling: &Rules, rights: Rights) -> Vec<Escape> {
         let mut escapes = files::paths(self, ceiling, rights);
         escapes.extend(files::programs(self, ceiling));
         escapes.extend(hosts::compare(self, ceiling));
@@ -52,9 +84,6 @@ impl Rules {
                 escapes.push(Escape::of(subject, "the ceiling does not declare it", origin));
             }
         }
-        escapes.extend(keys::compare(&self.policy, &ceiling.policy));
-        escapes.extend(flow::compare(&self.policy, &ceiling.policy));
-        escapes.extend(settings::compare(&self.policy, &ceiling.policy));
         escapes
     }
 }

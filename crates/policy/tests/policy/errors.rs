@@ -33,7 +33,7 @@ fn a_misplaced_key_is_sent_to_its_table() {
         ("[capabilities]\nfs-read = []", "did you mean `fs_read`?"),
         ("network = ['a.example']", "belongs under [capabilities]"),
         ("[network]\nzzz = 1", "`resolve`"),
-        ("zzz = 1", "[agent], [capabilities], [limits], [policy], [network]"),
+        ("zzz = 1", "[agent], [capabilities], [limits], [policy], [flow], [leak], [network]"),
         ("[[agent]]", "write [agent]"),
         ("[agent]\ncommand = ['a']\nmodel_command = ['b']", "two names for one key"),
     ] {
@@ -43,21 +43,11 @@ fn a_misplaced_key_is_sent_to_its_table() {
 
 #[test]
 fn what_is_not_built_is_refused_by_name() {
-    let tables = ["[tools.a]", "[flow]", "[leak]", "[delegates.a]"];
-    for table in tables {
-        let name = table.trim_matches(['[', ']']).split('.').next().unwrap();
-        refused(table, &format!("`{name}` is not built yet"));
-    }
-    for (table, keys) in [("agent", "image"), ("policy", "ask ask_timeout_sec approver")] {
-        keys.split(' ').for_each(|key| {
-            refused(format!("{table}.{key} = 1"), &format!("`{key}` in [{table}] is not built yet"))
-        });
-    }
+    refused("[delegates.a]", "`delegates` is not built yet");
+    refused("agent.image = 1", "`image` in [agent] is not built yet");
     for backend in ["landlock", "kubernetes", "openshell"] {
         refused(format!("agent.backend = '{backend}'"), &format!("\"{backend}\" is not built yet"));
     }
-    refused("policy.on_denial = 'ask'", "\"ask\" is not built yet");
-    refused("policy.on_denial = 'ask'", "\"ask\" is not built yet");
     refused("policy.quiet = ['agent:x']", "`agent:` subjects are not built yet");
 }
 
@@ -164,4 +154,49 @@ fn g10_a_mangled_manifest_never_panics_and_its_error_is_printable() {
         bad += 1;
     }
     assert!(good > 100 && bad > 100, "{good} good, {bad} bad");
+}
+
+#[test]
+fn a_bad_tool_server_approval_or_flow_is_refused_with_its_line_and_its_fix() {
+    for (text, words) in [
+        ("[tools.a]", "add command = ["),
+        ("[tools]\ncommand = ['a']", "write [tools.NAME]"),
+        ("[tools.'a b']\ncommand = ['a']", "ASCII letters"),
+        ("[tools.a]\ncommand = 'srv --stdio'", r#"write command = ["srv", "--stdio"]"#),
+        ("[tools.a]\ncommand = ['a']\nargs = ['b']", "did you mean `command`?"),
+        ("[tools.a]\ncommand = ['a']\nurl = 'https://a.test'", "keep one"),
+        ("[tools.a]\ncommand = ['a']\nkey = 'env:K'", "pass_env"),
+        ("[tools.a]\ncommand = ['a']\nfs_read = ['.']", "belongs under `capabilities`"),
+        ("[tools.a]\nurl = 'https://a.test'\ncapabilities = {}", "a remote server has no box"),
+        ("[tools.a]\nurl = 'a.test/mcp'", "starts with https://"),
+        ("[tools.a]\nurl = 'https://a.test/mcp?k=1'", "env:NAME"),
+        ("[tools.a]\nurl = 'https://a.test'\nkey = 'hunter2'", "says where a key comes from"),
+        ("[tools.a]\ncommand = ['a']\ncapabilities.fs_raed = []", "did you mean `fs_read`?"),
+        ("[tools.a]\ncommand = ['a']\ncapabilities.publish = [1]", "publishes no port"),
+        ("[tools.a]\ncommand = ['a']\nallow = ['tool:x']", "write \"x\""),
+        ("[tools.a]\ncommand = ['a']\nprefix = 'stockade_'", "another prefix"),
+        ("policy.ask = ['write:.']", "it takes tool:, http:, host:, exec:, model:"),
+        ("policy.ask = ['send_mail']", "write KIND:TARGET"),
+        ("policy.ask = ['exec:git push']", "write \"exec:git\""),
+        ("policy.ask = ['exec:git']\npolicy.observe = 'off'", "set observe = \"light\""),
+        ("policy.ask_timeout_sec = -1", "from 0 to"),
+        ("policy.ask_timeout_sec = '10'", "write 10 without quotes"),
+        ("policy.approver = 'ask me'", r#"write approver = ["ask", "me"]"#),
+        ("policy.approver = ['./missing']", "relative paths start at /project"),
+        ("policy.approver = ['hook', '${API_KEY}']", "read the variable itself"),
+        ("flow.private = ['./customers']", "write \"read:./customers\""),
+        ("flow.private = ['write:./out']", "name a path with read:"),
+        ("flow.trusted = ['read:.']", "unless `untrusted` names them"),
+        ("flow.may_receive = ['exec:git']", "it takes host:"),
+        ("flow.assume = 'nice'", "\"hostile\" or \"honest\""),
+        ("leak.watch = ['src/*.rs']", "paths are not globs"),
+        ("leak.max_percent = 101", "from 0 to 100"),
+        ("leak.max_percent = nan", "from 0 to 100"),
+        ("leak.max_percent = '5%'", "no %"),
+    ] {
+        refused(text, words);
+        refused(text, "/project/stockade.toml:");
+    }
+    let error = parse("leak.max_bytes = 1").unwrap().check_whole().unwrap_err().to_string();
+    assert!(error.contains("stockade.toml:1) watches nothing") && error.contains("add watch"), "{error}");
 }

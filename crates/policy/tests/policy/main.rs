@@ -5,12 +5,14 @@
 mod errors;
 mod extends;
 mod files;
+mod flow;
 mod hosts;
 mod keys;
 mod manifest;
 mod paths;
 mod routes;
 mod within;
+mod within_flow;
 mod within_keys;
 
 use std::path::Path;
