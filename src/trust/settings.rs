@@ -141,10 +141,11 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         let (from, hosts) = (source(&secret.from), describe::list(&secret.hosts));
         all.add("secrets", [format!("{}: {from} is sent to {hosts}", secret.name)]);
     }
-    for ToolServer { name, transport, allow, prefix, origin: _ } in tools {
+    for ToolServer { name, transport, allow, prefix, timeout_sec, origin: _ } in tools {
         let key = |key: &str| format!("tools.{name}.{key}");
         all.add(&key("allow"), allow.as_ref().map_or(&["(every tool)".to_owned()][..], Vec::as_slice));
         all.unless_default(&key("prefix"), prefix.clone());
+        all.add(&key("timeout_sec"), [timeout_sec]);
         match transport {
             Transport::Stdio { command, env, pass_env, capabilities, folder: _ } => {
                 all.add(&key("command"), describe::command(command));

@@ -58,8 +58,7 @@ pub(crate) fn add(layout: &mut Layout, capabilities: &Capabilities) -> Result<()
 
 /// A key that is read from a file stays outside, even where a grant or a toolchain covers that file.
 pub(crate) fn hide_key_files(layout: &mut Layout, policy: &Policy) {
-    let keys = policy.models.iter().flat_map(|route| &route.key);
-    for source in keys.chain(policy.secrets.iter().map(|secret| &secret.from)) {
+    for (source, _) in policy.key_sources() {
         if let KeySource::File(path) = source
             && !is_kernels(path)
             && let Ok(found) = layout.disk.resolve(path)

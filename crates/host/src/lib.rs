@@ -32,7 +32,6 @@ pub use disk::{HostFiles, check_links};
 pub use error::{CommandError, Error};
 pub use home::{agent_homes, kept_file, remove_agent_homes};
 pub use labels::{HomeLabels, home_labels};
-pub use later::runs_later;
 pub use later::{runs_later, why_runs_later};
 pub use locate::locate;
 pub use survey::{Purpose, Survey, survey};

@@ -46,8 +46,10 @@ pub struct ModelRoute {
 }
 
 impl ModelRoute {
+    /// Some proxies take `a,b` for two models, so each part must be allowed.
     pub fn allows(&self, model: &str) -> bool {
-        self.allow.as_ref().is_none_or(|globs| globs.iter().any(|glob| name_matches(glob, model)))
+        let fits = |globs: &[String], name| globs.iter().any(|glob| name_matches(glob, name));
+        self.allow.as_ref().is_none_or(|globs| model.split(',').all(|name| fits(globs, name)))
     }
 
     pub fn allows_hosted(&self, tool: &str) -> bool {

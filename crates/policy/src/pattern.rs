@@ -70,6 +70,10 @@ impl Pattern {
                 .path()
                 .and_then(|path| path.strip_prefix(base).ok())
                 .is_some_and(|below| glob.is_empty() || path_matches(glob, &below.to_string_lossy())),
+            // Some proxies take `a,b` for two models.
+            (Target::Name(glob), Subject::Model(names)) => {
+                names.split(',').any(|name| name_matches(glob, name.trim()))
+            }
             (Target::Name(glob), _) => name_matches(glob, &subject.target()),
             (Target::Http(pattern, _), Subject::Http { method, url }) => pattern.matches(method, url),
             (Target::Host { .. } | Target::Http(..), _) => false,
@@ -97,6 +101,9 @@ impl Pattern {
             && match (&self.target, subject) {
                 (Target::Http(_, halves), Subject::Http { method, url }) => {
                     halves.1.allows(method, &url.path)
+                }
+                (Target::Name(glob), Subject::Model(names)) => {
+                    names.split(',').all(|name| name_matches(glob, name))
                 }
                 _ => true,
             }

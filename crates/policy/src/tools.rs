@@ -20,6 +20,8 @@ pub struct ToolServer {
     pub allow: Option<Vec<String>>,
     /// Goes before each name, as the box sees it.
     pub prefix: String,
+    /// How long one call may take.
+    pub timeout_sec: u64,
     pub origin: Origin,
 }
 

@@ -133,7 +133,7 @@ fn grants(granted: &Capabilities) -> [(&'static str, Option<Vec<String>>); 7] {
 }
 
 pub(super) fn tools(policy: &Policy) -> Vec<Value> {
-    let server = |ToolServer { name, transport, allow, prefix, origin }: &ToolServer| {
+    let server = |ToolServer { name, transport, allow, prefix, timeout_sec, origin }: &ToolServer| {
         let [command, env, pass_env, capabilities, url, key] = match transport {
             Transport::Stdio { command, env, pass_env, capabilities, folder: _ } => [
                 command.iter().map(Template::written).collect(),
@@ -150,7 +150,8 @@ pub(super) fn tools(policy: &Policy) -> Vec<Value> {
         };
         json!({
             "name": name, "command": command, "env": env, "pass_env": pass_env, "capabilities": capabilities,
-            "url": url, "key": key, "allow": allow, "prefix": prefix, "origin": origin.to_string(),
+            "url": url, "key": key, "allow": allow, "prefix": prefix, "timeout_sec": timeout_sec,
+            "origin": origin.to_string(),
         })
     };
     policy.tools.iter().map(server).collect()
@@ -158,9 +159,10 @@ pub(super) fn tools(policy: &Policy) -> Vec<Value> {
 
 pub(super) fn tools_text(policy: &Policy, cwd: &Path) -> String {
     let mut rows = Vec::new();
-    for ToolServer { name, transport, allow, prefix, origin } in &policy.tools {
+    for ToolServer { name, transport, allow, prefix, timeout_sec, origin } in &policy.tools {
         let mut settings = vec![("allow", allow.as_ref().map_or("every tool".to_owned(), describe::list))];
         settings.extend((!prefix.is_empty()).then(|| ("prefix", prefix.clone())));
+        settings.push(("timeout_sec", timeout_sec.to_string()));
         let what = match transport {
             Transport::Stdio { command, env, pass_env, capabilities, folder: _ } => {
                 let variables =

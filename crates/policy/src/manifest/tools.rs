@@ -13,6 +13,7 @@ use crate::{Caller, Capabilities, Error, Policy, Template, ToolServer, Transport
 
 /// Of a server's name, and of its prefix.
 const MAX_NAME: usize = 64;
+const TIMEOUT_SEC: u64 = 60;
 
 #[rustfmt::skip]
 pub(super) const PARTS: &[Part] = &[
@@ -24,6 +25,7 @@ pub(super) const PARTS: &[Part] = &[
     part("key", Kind::Sources, "Where a remote server's key comes from: env:NAME, file:PATH or command:LINE."),
     part("allow", Kind::List, "The tools that may be called, as globs on the server's own names. Absent: all."),
     part("prefix", Kind::Text, "Goes before each tool's name, to settle a clash."),
+    part("timeout_sec", Kind::Number, "Seconds that one call may take. Absent: 60."),
 ];
 
 /// A nearer server replaces one of the same name whole, so that no program gains another file's grants.
@@ -40,6 +42,7 @@ pub(super) fn set(policy: &mut Policy, field: &Field) -> Result<(), Error> {
             transport: transport(&entry, &title)?,
             allow: entry.map("allow", |field| field.each(tool_glob))?,
             prefix: entry.map("prefix", |field| field.read(prefix))?.unwrap_or_default(),
+            timeout_sec: entry.map("timeout_sec", Field::limit)?.unwrap_or(TIMEOUT_SEC),
             origin: entry.origin(),
             name,
         };

@@ -32,6 +32,7 @@ const OTHER_WORDS: &[(&str, &[&str])] = &[
     ("ask_timeout_sec", &["ask_timeout"]),
     ("tools", &["mcp", "mcp_servers", "mcpservers"]),
     ("command", &["args", "cmd"]),
+    ("timeout_sec", &["timeout"]),
     ("push", &["branches", "refs"]),
 ];
 

@@ -22,7 +22,7 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
     let mut escapes = Vec::new();
     for server in &policy.tools {
         // No `..` here: a new key must not compile until somebody has said how it compares.
-        let ToolServer { name, transport, allow, prefix, origin } = server;
+        let ToolServer { name, transport, allow, prefix, origin, timeout_sec: _ } = server;
         let mut add = |key, fault: String| {
             let (reason, origin) = (format!("[tools.{name}] {fault}"), Some(origin.clone()));
             escapes.push(Escape { what: Concern::Key(key), reason, origin });

@@ -165,3 +165,14 @@ fn the_meter_sees_into_all_but_may_receive_and_refuses_what_it_cannot() {
     let limit = |max_bytes, max_percent| Leak { watch: Vec::new(), max_bytes, max_percent }.limit(1_000_000);
     assert_eq!([limit(None, None), limit(None, Some(0.5)), limit(Some(9), Some(0.5))], [1024, 5000, 9]);
 }
+
+#[test]
+fn each_model_of_a_list_with_commas_must_be_allowed_and_any_may_ask() {
+    let rules = rules("models = [{ api = 'openai', allow = ['gpt-*'] }]\npolicy.ask = ['model:gpt-big']");
+    let cases = [
+        ("model:gpt-4,other", Verdict::Deny),
+        ("model:gpt-4,gpt-5", Verdict::Allow),
+        ("model:gpt-4,gpt-big", Verdict::Ask),
+    ];
+    expect(&rules, &Labels::default(), &cases);
+}
