@@ -1,5 +1,7 @@
 //! The closing words of a run: what was denied, which limits were reached, and what to look at.
 
+use std::borrow::Cow;
+
 use stockade_gate::{Denial, Flag, Limit, Spend, Summary};
 use stockade_policy::{Money, printable};
 
@@ -87,8 +89,11 @@ fn denied(run: &str, summary: &Summary) -> String {
 }
 
 /// What to do about a denial, or else why nothing can be done.
-fn advice(denial: &Denial) -> &str {
-    denial.fix.as_deref().unwrap_or(&denial.reason)
+fn advice(denial: &Denial) -> Cow<'_, str> {
+    match &denial.fix {
+        Some(fix) if denial.needs_reason => format!("{}; {fix}", denial.reason).into(),
+        fix => fix.as_ref().unwrap_or(&denial.reason).into(),
+    }
 }
 
 /// One group for each row, in order of first denial.
@@ -124,7 +129,7 @@ fn denial_row(run: &str, group: &[&Denial]) -> Option<[String; 4]> {
     if !others.is_empty() {
         target += &format!(" and {} more", others.len());
     }
-    let mut advice = printable(advice(first)).into_owned();
+    let mut advice = printable(&advice(first)).into_owned();
     if advice.chars().count() > MAX_ADVICE {
         advice = format!("see stockade show {run}");
     }

@@ -30,6 +30,7 @@ pub struct Summary {
     pub spend: Spend,
     /// The turn of the latest denial.
     pub turn: u64,
+    labelled: bool,
     max_listed: usize,
     /// Kind, then target, to the place in `denials`.
     places: BTreeMap<String, BTreeMap<String, usize>>,
@@ -44,6 +45,9 @@ pub struct Denial {
     pub programs: Vec<String>,
     pub reason: String,
     pub fix: Option<String>,
+    /// The fix alone does not tell why: a person or the breaker had a say.
+    #[serde(skip)]
+    pub needs_reason: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -132,6 +136,7 @@ impl Summary {
             connections: Connections::default(),
             spend: Spend::default(),
             turn: 0,
+            labelled: false,
             max_listed,
             places: BTreeMap::new(),
         }
@@ -141,6 +146,7 @@ impl Summary {
         self.connections.add(event);
         self.spend.add(event);
         match (&*event.kind, event.verdict) {
+            ("label", _) => self.labelled = true,
             ("limit", _) => self.add_limit(event),
             ("flag", _) if self.flags.len() >= self.max_listed => self.flags_unlisted += 1,
             ("flag", _) => self.flags.push(Flag { path: event.target.to_string(), reason: reason(event) }),
@@ -189,6 +195,8 @@ impl Summary {
                 programs: Vec::new(),
                 reason: reason(event),
                 fix: fix(event),
+                needs_reason: event.step.is_some()
+                    || self.labelled && !matches!(&*event.kind, "read" | "write" | "exec"),
             });
         }
         targets.get(&*event.target).copied()
