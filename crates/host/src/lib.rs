@@ -3,6 +3,7 @@
 //! [`survey`] looks at the host's files and gives the rules for a box. [`Survey::watch`] then covers the
 //! run itself. Nothing here starts a program, and nothing here trusts a link that a boxed program made.
 
+mod applying;
 mod command;
 mod devices;
 mod disk;
@@ -27,6 +28,7 @@ mod toolchains;
 mod watch;
 mod wipe;
 
+pub use applying::{BoxLinks, remove_tree, why_followed_later};
 pub use command::interpreter;
 pub use disk::{HostFiles, check_links};
 pub use error::{CommandError, Error};
