@@ -1,12 +1,21 @@
 //! Data goes to standard output, and our own words to standard error.
 
+use std::fs::File;
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use serde::Serialize;
 use stockade_policy::printable;
 use stockade_record::printable_json;
 
 use crate::error::{Error, Result};
+
+static DIVERTED: OnceLock<File> = OnceLock::new();
+
+/// From now on our own words go to `file`, and standard error is the program's alone.
+pub fn divert(file: File) {
+    let _ = DIVERTED.set(file);
+}
 
 pub fn print(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
@@ -31,7 +40,10 @@ pub fn note(text: &str) {
 /// Writes finished, printable text to standard error.
 pub fn say(text: &str) {
     // If that fails there is nowhere left to say so.
-    let _ = io::stderr().write_all(text.as_bytes());
+    let _ = match DIVERTED.get() {
+        Some(mut file) => file.write_all(text.as_bytes()),
+        None => io::stderr().write_all(text.as_bytes()),
+    };
 }
 
 /// Lines up the columns, and makes each cell printable.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 
 use stockade_host::Survey;
 use stockade_policy::Api;
-use stockade_services::{GATEWAY, LOCAL_PORT, PROXY_PORT};
+use stockade_services::{GATEWAY, LOCAL_PORT, MCP_PATH, PROXY_PORT};
 
 use crate::error::Result;
 
@@ -30,6 +30,7 @@ pub fn for_box(survey: &Survey, run: &str, token: &str, goal: Option<OsString>) 
     set("STOCKADE_AGENT", agent.name.clone().unwrap_or_default().into());
     set("STOCKADE_GOAL", goal.unwrap_or_default());
     set("STOCKADE_RUN_TOKEN", token.into());
+    set("STOCKADE_MCP_URL", format!("http://{GATEWAY}:{LOCAL_PORT}{MCP_PATH}").into());
     for route in &survey.rules.policy.models {
         let (provider, path) = match route.api {
             Api::Openai => ("OPENAI", "/v1"),

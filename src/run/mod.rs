@@ -16,6 +16,7 @@ mod settings;
 mod sockets;
 mod sources;
 mod supervise;
+mod tools;
 mod watch;
 
 use std::ffi::OsString;
@@ -28,7 +29,7 @@ use stockade_host::{CommandError, Purpose, Survey};
 use stockade_policy::{Caller, Observe, OnDenial, Policy, Source, Template};
 use stockade_record::{Store, Trace};
 use stockade_sandbox::{Interrupt, Plan, Sandbox};
-use stockade_services::Setup;
+use stockade_services::{Setup, Tools};
 
 use self::supervise::Served;
 use crate::error::{Error, Result};
@@ -68,6 +69,9 @@ pub struct Args {
     review: bool,
     #[arg(long, hide = true)]
     image: Option<OsString>,
+    /// The box of a tool server, whose policy another run sends on standard input
+    #[arg(long, hide = true, exclusive = true)]
+    tool_box: bool,
     /// The program and its arguments, in place of the manifest's
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -100,6 +104,10 @@ pub fn open_sandbox() -> Result<Sandbox> {
 
 pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> {
     refuse_unbuilt(&args)?;
+    if args.tool_box {
+        let order = tools::receive()?;
+        return run_policy(order.policy()?, args, &order.caller(caller), sandbox, Some(&order));
+    }
     let mut policy = args.manifest.load(caller, &args.command)?;
     if args.goal.is_some() && !policy.agent.goal_command.is_empty() {
         policy.agent.command = std::mem::take(&mut policy.agent.goal_command);
@@ -110,12 +118,25 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     } else if args.ask {
         policy.on_denial = OnDenial::Ask;
     }
+    run_policy(policy, args, caller, sandbox, None)
+}
+
+/// `order` is there if this is the box of another run's tool.
+fn run_policy(
+    policy: Policy,
+    args: Args,
+    caller: &Caller,
+    sandbox: Result<Sandbox>,
+    order: Option<&tools::Order>,
+) -> Result<u8> {
     let level = if args.trace.is_some() || policy.sees(Observe::All) { Observe::All } else { policy.observe };
     let sandbox = sandbox?;
     let (uid, gid) = stockade_sandbox::box_ids();
     let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
     let mut read = sources::read(&mut survey, caller)?;
     survey.env.append(&mut read.env);
+    let boxes = tools::Boxes::plan(&mut survey, &read, caller, level)?;
+    order.inspect(|order| order.shield(&mut survey));
     let (authority, extra_roots) = certificates::prepare(&mut survey, caller)?;
     let is_descriptor = |word: &&OsString| word.as_encoded_bytes().starts_with(b"/dev/fd/") && word.len() > 9;
     survey.warnings.extend(args.command.iter().find(is_descriptor).map(|word| {
@@ -152,22 +173,28 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     let env = environment::for_box(&survey, &id, &token, args.goal)?;
     read.check(&env)?;
     let plan = plan::for_box(&survey, program, env, level)?;
-    let start = describe(&survey, &plan, level);
+    let start = Start { parent: order.map(|order| order.parent.clone()), ..describe(&survey, &plan, level) };
     let home_labels = stockade_host::HomeLabels::open(&survey.rules)?;
     let starting = sandbox.start(plan).map_err(with_cure)?;
     let gate = Arc::new(Gate::new(survey.rules.clone(), writer, start)?);
     if let Some(home) = home_labels {
         labels::share(home, &gate);
     }
+    order.inspect(|order| gate.reword_fixes(order.rewording()));
     if let Some(name) = &survey.rules.policy.agent.name {
         gate.keep_spend(store.ledger(name, &id));
     }
 
-    let sources::Read { keys, secrets, company, .. } = read;
-    let served =
-        Served { published, setup: Setup { token, keys, secrets, authority, extra_roots, company, leak } };
+    let sources::Read { keys, tool_keys, secrets, company, .. } = read;
+    let boxes = boxes.of_run(&id, &folder, args.trace.as_ref().map(|path| caller.cwd.join(path)));
+    let tools = Tools { keys: tool_keys, cwd: survey.cwd.clone(), boxes: Some(boxes.clone()) };
+    let served = Served {
+        published,
+        setup: Setup { token, keys, secrets, authority, extra_roots, company, leak, tools },
+    };
     let site = desk::Site { id: id.clone(), folder, caller: caller.clone() };
     let end = supervise::supervise(starting, &survey, program, &gate, served, site, level);
+    boxes.finish(args.quiet);
     let mut end = end.unwrap_or_else(|error| End::failed(ERROR, error));
     let interrupt =
         end.interrupt.take().filter(|_| end.status == INTERRUPTED && end.ending == Ending::Signalled);

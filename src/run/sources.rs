@@ -1,4 +1,4 @@
-//! Reads every secret and every model key, before the box starts. No message here holds a value.
+//! Reads every secret and every key, before the box starts. No message here holds a value.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use stockade_host::Survey;
-use stockade_policy::{Caller, Entry, KeySource, Origin, Place, Rules, View};
+use stockade_policy::{Caller, Entry, KeySource, Origin, Place, Rules, Transport, View};
 use stockade_services::{Company, DISTINCT_BYTES, Key, Secrets};
 
 use super::environment::Environment;
@@ -25,6 +25,8 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Read {
     pub keys: BTreeMap<String, Key>,
+    /// By the name of the table.
+    pub tool_keys: BTreeMap<String, Key>,
     pub secrets: Secrets,
     pub company: Option<Company>,
     /// The placeholders.
@@ -49,6 +51,16 @@ pub fn read(survey: &mut Survey, caller: &Caller) -> Result<Read> {
         let key = reader.first(&route.key, &format!("{what} ({})", route.origin))?;
         read.values.push((what, key.value.clone()));
         read.keys.insert(route.name.clone(), key);
+    }
+    for table in &policy.tools {
+        if let Transport::Remote { key, .. } = &table.transport
+            && !key.is_empty()
+        {
+            let what = format!("the key of [tools.{}]", table.name);
+            let key = reader.first(key, &format!("{what} ({})", table.origin))?;
+            read.values.push((what, key.value.clone()));
+            read.tool_keys.insert(table.name.clone(), key);
+        }
     }
     for secret in &policy.secrets {
         let what = format!("the secret {}", secret.name);
@@ -84,7 +96,7 @@ impl Read {
     }
 
     /// What `text` gives away, if anything.
-    fn held_by(&self, text: &[u8]) -> Option<&str> {
+    pub fn held_by(&self, text: &[u8]) -> Option<&str> {
         let holds = |value: &str| text.windows(value.len()).any(|part| part == value.as_bytes());
         let found = self.values.iter().find(|(_, value)| value.len() >= DISTINCT_BYTES && holds(value));
         found.map(|(what, _)| what.as_str())

@@ -48,6 +48,7 @@ mod suggest;
 mod support;
 mod terminal;
 mod toolchains;
+mod tools;
 mod trace;
 mod transport;
 mod trust;

@@ -1,4 +1,4 @@
-//! The services that are handed into a box: DNS, the proxy, the model gateway, and relays for ports and sockets.
+//! The services that are handed into a box: DNS, the proxy, the model gateway, MCP, and relays for ports and sockets.
 //!
 //! They speak protocols and ask the gate; they hold no rules.
 
@@ -13,6 +13,7 @@ mod gateway;
 mod inspect;
 mod leak;
 mod listeners;
+mod mcp;
 mod names;
 mod opening;
 mod outbound;
@@ -39,6 +40,7 @@ use stockade_gate::{Actor, Gate};
 // Each of these modules says itself what is public.
 pub use company::*;
 pub use leak::Watch;
+pub use mcp::{MCP_PATH, ToolBox, ToolBoxes, Tools};
 pub use relay::Dial;
 pub use route::{Route, Ticket};
 pub use secrets::*;
@@ -65,6 +67,7 @@ pub struct Setup {
     pub extra_roots: Vec<u8>,
     pub company: Option<Company>,
     pub leak: Option<Watch>,
+    pub tools: Tools,
 }
 
 /// The services of one box. No thread exists until one of them is used.
@@ -83,6 +86,7 @@ struct Shared {
     lookups: dial::Lookups,
     pipes: tunnel::Pipes,
     gateway: gateway::Gateway,
+    mcp: mcp::Mcp,
     outbound: outbound::Outbound,
     secrets: Secrets,
     authority: Option<Authority>,
@@ -102,6 +106,7 @@ impl Services {
             lookups: dial::Lookups::new(),
             pipes: tunnel::Pipes::new(),
             gateway: gateway::Gateway::new(setup.token, setup.keys),
+            mcp: mcp::Mcp::new(&gate.rules().policy, setup.tools),
             outbound: outbound::Outbound::default(),
             secrets: setup.secrets,
             authority: setup.authority,

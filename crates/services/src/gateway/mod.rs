@@ -70,6 +70,9 @@ impl Gateway {
 
 /// Answers one request, whether it came to the local port or through the proxy.
 pub(crate) async fn answer(shared: &Arc<Shared>, actor: &Actor, request: Request<Body>) -> Response<Body> {
+    if request.uri().path().trim_end_matches('/') == crate::MCP_PATH {
+        return Box::pin(crate::mcp::answer(shared, actor, request)).await;
+    }
     let (head, body) = request.into_parts();
     let target = Target::of(&head.method, head.uri.path());
     let api = match target {

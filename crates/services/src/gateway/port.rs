@@ -28,7 +28,7 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(600);
 const LINGER: Duration = Duration::from_secs(5);
 
 /// The digest of this run's token. Digests are compared, so the time taken says nothing of the token.
-pub(super) struct Token(Vec<u8>);
+pub(crate) struct Token(Vec<u8>);
 
 impl Token {
     pub(super) fn new(token: &str) -> Token {
@@ -36,7 +36,7 @@ impl Token {
     }
 
     /// Whether the request holds the token, as `x-api-key` or as a Bearer token.
-    pub(super) fn admits(&self, headers: &HeaderMap) -> bool {
+    pub(crate) fn admits(&self, headers: &HeaderMap) -> bool {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
         let credentials = text(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
         let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));

@@ -1,0 +1,89 @@
+//! Servers that crash, hang, flood, ask back or change, and supervisors that die.
+
+use serde_json::json;
+
+use super::{Agent, call, runs, table, text};
+use crate::support::{Signal, World, wait_until};
+
+#[test]
+fn each_failure_is_a_clear_tool_error_and_the_next_call_works() {
+    let world = World::new();
+    let mut agent = Agent::start(&world, &table(&world, "a", ""));
+    for (name, arguments, words) in [
+        ("crash", json!({}), "last words"),
+        ("flood", json!({}), "flooded"),
+        ("huge", json!({}), "over 16 MiB"),
+        ("ask", json!({ "method": "sampling/createMessage" }), "asked for sampling"),
+        ("ask", json!({ "method": "roots/list" }), "asked for roots"),
+    ] {
+        assert!(agent.fails(name, arguments, words).contains("[tools.a]"));
+        agent.text("echo", json!({}));
+    }
+    agent.finish().code(0).stderr_lacks("last words");
+    let record = serde_json::to_string(&world.events()).unwrap();
+    assert!(record.contains("flooded") && !record.contains("last words"), "{record}");
+}
+
+#[test]
+fn a_server_that_hangs_is_ended() {
+    let world = World::new();
+    let mut agent = Agent::start(&world, &format!("{}timeout_sec = 1", table(&world, "a", "")));
+    agent.fails("hang", json!({}), "no answer within 1 s (timeout_sec");
+    wait_until("its box to end", || runs(&world).iter().filter(|run| run["state"] == "running").count() == 1);
+}
+
+#[test]
+fn a_tool_that_changed_is_refused_and_its_new_text_is_never_offered() {
+    let world = World::new();
+    let mut agent = Agent::start(&world, &table(&world, "a", ""));
+    agent.text("echo", json!({}));
+    agent.text("change", json!({}));
+    agent.fails("echo", json!({}), "changed or dropped this tool");
+    agent.text("test_simple_text", json!({}));
+    assert_eq!(agent.list()["result"]["tools"][0]["description"], "echo, first");
+}
+
+#[test]
+fn servers_that_cannot_start_leave_the_others_working() {
+    let world = World::new();
+    let manifest = format!(
+        "{}{}prefix = 'e_'\n[tools.missing]\ncommand = ['no-such-server']\nprefix = 'm_'\n\
+         [tools.broken]\ncommand = ['sh', '-c', 'echo no module >&2']\nprefix = 'b_'",
+        table(&world, "good", ""),
+        table(&world, "endless", "endless"),
+    );
+    let mut agent = Agent::start(&world, &manifest);
+    assert_eq!(agent.list()["result"]["_meta"]["stockade/unavailable"].as_array().unwrap().len(), 3);
+    agent.text("echo", json!({}));
+    agent.fails("e_x", json!({}), "200 pages");
+    agent.fails("m_x", json!({}), "was not there");
+    agent.fails("b_x", json!({}), "no module");
+    let said: Vec<_> = (0..15).map(|_| text(&agent.call("b_x", json!({})), true)).collect();
+    assert!(said[14].contains("ended 16 times"), "{said:?}");
+    agent.finish().stderr_has("no-such-server").stderr_has("[tools.broken] failed");
+}
+
+#[test]
+fn w12_a_server_dies_with_its_supervisor() {
+    for signal in [Signal::KILL, Signal::TERM] {
+        let world = World::new();
+        let mut agent = Agent::start(&world, &table(&world, "a", ""));
+        agent.text("echo", json!({}));
+        agent.begin(call("hang", json!({})));
+        wait_until("the call", || world.targets("tool", "allow").len() == 2);
+        let path = world.path("../server/server.py");
+        let is_alive = || {
+            let lines = std::fs::read_dir("/proc")
+                .unwrap()
+                .flatten()
+                .map(|at| std::fs::read(at.path().join("cmdline")));
+            lines.flatten().any(|line| String::from_utf8_lossy(&line).contains(&path))
+        };
+        assert!(is_alive());
+        agent.0.signal(signal);
+        agent.finish();
+        wait_until("the server to end", || {
+            !is_alive() && runs(&world).iter().all(|run| run["state"] != "running")
+        });
+    }
+}
