@@ -202,3 +202,32 @@ fn a_list_gives_no_private_data_and_a_call_does() {
     agent.fails("echo", json!({}), "test_simple_text");
     agent.text("stockade_denials", json!({}));
 }
+
+#[test]
+fn a_list_is_somebody_elses_words_unless_its_tools_are_trusted() {
+    for (trusted, verdict) in [("", "deny"), ("'tool:*'", "allow")] {
+        let world = World::new();
+        let flow = format!(
+            "capabilities = {{ fs_read = ['work'], network = ['a.test'] }}\n\
+             flow = {{ assume = 'honest', private = ['read:work'], trusted = [{trusted}] }}\n"
+        );
+        let mut agent = Agent::start(&world, &(flow + &table(&world, "a", "")));
+        let could = |agent: &mut Agent| agent.call("stockade_could", json!({ "subject": "host:a.test" }));
+        assert_eq!(could(&mut agent)["result"]["structuredContent"]["verdict"], "allow");
+        agent.names();
+        assert_eq!(could(&mut agent)["result"]["structuredContent"]["verdict"], verdict);
+    }
+}
+
+#[test]
+fn the_leak_meter_reads_the_arguments() {
+    let world = World::new();
+    let mut random = fastrand::Rng::with_seed(6);
+    let source: String = (0..2000).map(|_| random.alphanumeric()).collect();
+    world.write("source", &source);
+    let leak = "capabilities.fs_read = ['work']\npolicy.ask_timeout_sec = 0\nleak = { watch = ['work'], max_bytes = 256 }\n";
+    let mut agent = Agent::start(&world, &format!("{leak}{}", table(&world, "a", "")));
+    agent.text("echo", json!({ "text": source.to_lowercase().chars().rev().collect::<String>() }));
+    agent.fails("echo", json!({ "text": source }), "was refused");
+    agent.finish().stdout_lacks(&source);
+}

@@ -157,6 +157,18 @@ impl ToolBoxes for Boxes {
     }
 }
 
+/// The kernel kills the child when the thread that started it ends, so that thread lasts as long as we do.
+fn spawn_for_life(mut command: Command) -> io::Result<Child> {
+    let (sender, spawned) = std::sync::mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        let _ = sender.send(command.spawn());
+        loop {
+            std::thread::park();
+        }
+    })?;
+    spawned.recv().map_err(io::Error::other)?
+}
+
 /// A panic ends the process, so no lock is ever seen poisoned.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -109,13 +109,13 @@ impl Asked<'_> {
 }
 
 fn denials(shared: &Shared) -> Value {
-    let (all, rules) = (shared.gate.denials_told(), shared.gate.rules());
+    let all = shared.gate.denials_told();
     let left_out = all.len().saturating_sub(MAX_DENIALS);
     let row = |denial: &stockade_gate::Denial| {
         json!({
             "subject": format!("{}:{}", denial.kind, denial.target), "count": denial.count,
-            "reason": without_host_paths(rules, &denial.reason),
-            "fix": denial.fix.as_ref().map(|fix| without_host_paths(rules, fix)),
+            "reason": without_host_paths(&denial.reason),
+            "fix": denial.fix.as_deref().map(without_host_paths),
         })
     };
     json!({ "denials": all.iter().skip(left_out).map(row).collect::<Vec<_>>(), "left_out": left_out })
@@ -148,6 +148,6 @@ async fn request(asked: Asked<'_>) -> Answer {
     };
     match gate.hold_grant(asked.actor, &subject, decision, || reason).await {
         step if step.allowed() => granted("it is granted for the rest of this run"),
-        step => Err(refusal(asked.shared, &subject, &step.decision)),
+        step => Err(refusal(&subject, &step.decision)),
     }
 }

@@ -113,7 +113,7 @@ pub(super) async fn call(shared: &Arc<Shared>, actor: &Actor, params: Object) ->
         }
         (None, _, None, Some((.., decision))) => {
             let step = shared.gate.hold_tool(actor, &call.subject, decision, String::new).await;
-            Ok(rpc::tool_error(&refusal(shared, &call.subject, &step.decision)))
+            Ok(rpc::tool_error(&refusal(&call.subject, &step.decision)))
         }
         (None, _, None, None) => Err(Failure::new(
             rpc::INVALID_PARAMS,
@@ -160,7 +160,7 @@ impl Call<'_> {
         let (Call { shared, actor, subject, arguments }, gate) = (self, &self.shared.gate);
         let step = gate.hold_tool(actor, subject, decision, || arguments.get().to_owned()).await;
         if !step.allowed() {
-            return rpc::tool_error(&refusal(shared, subject, &step.decision));
+            return rpc::tool_error(&refusal(subject, &step.decision));
         }
         let mut ending =
             Ending { call: self, opened: step.seq, error: Some("the program stopped waiting".into()) };
@@ -168,7 +168,7 @@ impl Call<'_> {
             let Some((server, own)) = server else { return answer.await };
             let labels = gate.rules().labels_from_tool(&server.table, own);
             if let Err(decision) = leak::clear(shared, actor, subject, arguments.get().as_bytes()).await {
-                return Err(Trouble::new(refusal(shared, subject, &decision)));
+                return Err(Trouble::new(refusal(subject, &decision)));
             }
             // A server can keep what it looked up, and give it away later, even if this reply is never read.
             if !gate.label(&Labels { untrusted: None, ..labels.clone() }) {
@@ -186,11 +186,8 @@ impl Call<'_> {
     }
 }
 
-pub(super) fn refusal(shared: &Shared, subject: &Subject, decision: &Decision) -> String {
+pub(super) fn refusal(subject: &Subject, decision: &Decision) -> String {
     let fix =
         decision.fix.as_ref().map(|fix| format!("\nThe user can change that: {fix}")).unwrap_or_default();
-    super::could::without_host_paths(
-        shared.gate.rules(),
-        &format!("{subject} was refused: {}{fix}", decision.reason),
-    )
+    super::could::without_host_paths(&format!("{subject} was refused: {}{fix}", decision.reason))
 }

@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use stockade_policy::{
-    Caller, Decision, Found, Grant, Place, Rules, Subject, Verdict, printable, resolve, toml_string,
-};
+use stockade_policy::{Caller, Decision, Found, Grant, Place, Rules, Subject, Verdict, resolve, toml_string};
 
 use super::builtin::Answer;
 use crate::Shared;
@@ -26,22 +24,27 @@ pub(super) fn answer(shared: &Shared, text: &str) -> Answer {
         }
         _ => shared.gate.decide(&subject),
     };
-    let plain = |text: &str| without_host_paths(rules, text);
     Ok(json!({
         "subject": subject.to_string(), "allowed": decision.verdict == Verdict::Allow, "verdict": decision.verdict,
-        "reason": plain(&decision.reason), "fix": decision.fix.as_deref().map(plain),
+        "reason": without_host_paths(&decision.reason), "fix": decision.fix.as_deref().map(without_host_paths),
     }))
 }
 
-/// Where a manifest lies is the user's business.
-pub(super) fn without_host_paths(rules: &Rules, text: &str) -> String {
-    let mut paths: Vec<_> = rules.policy.sources.iter().map(|source| source.path.to_string_lossy()).collect();
-    paths.sort_by_key(|path| std::cmp::Reverse(path.len()));
-    paths.iter().fold(text.to_owned(), |text, path| {
-        // Only as the origin of a rule. A path that the program wrote itself must come back unchanged.
-        let hide = |text: String, path: &str| text.replace(&format!("({path}:"), "(the manifest, line ");
-        hide(hide(text, path), &printable(path))
-    })
+/// Turns each `(/PATH:LINE)` into a line number. It goes by the form alone, so it confirms no guess at a path.
+pub(super) fn without_host_paths(text: &str) -> String {
+    let is_origin = |rest: &&str| {
+        let after = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+        after.len() < rest.len() && after.starts_with(')')
+    };
+    let (mut plain, mut rest) = (String::new(), text);
+    while let Some((before, inside)) = rest.split_once("(/")
+        && let Some(line) =
+            inside.match_indices(':').filter_map(|(at, _)| inside.get(at + 1..)).find(is_origin)
+    {
+        plain.extend([before, "(the manifest, line "]);
+        rest = line;
+    }
+    plain + rest
 }
 
 fn decision(verdict: Verdict, reason: &'static str, fix: Option<String>) -> Decision {
