@@ -187,3 +187,14 @@ fn trust_covers_what_the_approver_and_a_tool_server_run_and_the_box_cannot_chang
         world.stockade(&["trust"]).ok();
     }
 }
+
+#[test]
+fn a_write_flag_does_not_open_the_approver_of_a_manifest_kept_elsewhere() {
+    let world = World::new();
+    world.executable("judge", "one");
+    let manifest =
+        world.write("../kept/box.toml", "policy = { approver = ['${PWD}/judge'], on_denial = 'warn' }");
+    let script = "echo two > judge; echo two > other";
+    world.stockade(&["run", "--config", &manifest, "--write", ".", "--", "sh", "-c", script]).ok();
+    assert_eq!([world.read("judge"), world.read("other")], ["one", "two\n"]);
+}

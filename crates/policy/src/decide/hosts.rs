@@ -33,7 +33,7 @@ impl Rules {
     }
 
     /// Whether `ask` or `[flow]` tells some requests to a host from others.
-    fn lists_requests_to(&self, host: &Host, port: u16) -> bool {
+    pub fn lists_requests_to(&self, host: &Host, port: u16) -> bool {
         self.listed().any(|entry| entry.names_requests_to(host, port))
     }
 

@@ -1,6 +1,6 @@
 //! Refuses settings that cannot hold together. Profiles and flags can add to a policy, so this follows each.
 
-use crate::{Api, Error, KeySource, Nested, Observe, Policy};
+use crate::{Api, Error, KeySource, Nested, Policy};
 
 impl Policy {
     /// Refuses settings that nothing on top of them could mend.
@@ -11,15 +11,6 @@ impl Policy {
                 "an exec list{from} cannot be enforced with nested = \"mounts\", which drops Landlock's file rules"
             ))
             .hint("remove the exec list, or set nested = \"userns\""));
-        }
-        if let Some(entry) = self.ask.iter().find(|entry| entry.value.kind() == "exec")
-            && !self.sees(Observe::Light)
-        {
-            return Err(Error::new(format!(
-                "`ask` names a program ({}), and with observe = \"off\" nothing sees one start",
-                entry.origin
-            ))
-            .hint("set observe = \"light\", or remove the entry"));
         }
         self.check_prices()?;
         self.check_variables()

@@ -44,6 +44,10 @@ impl Policy {
     pub fn apply(&mut self, flag: Flag, value: &OsStr, caller: &Caller) -> Result<(), Error> {
         let applied = self.set(flag, value, caller);
         applied.map_err(|error| Error { message: format!("{}: {}", flag.name(), error.message), ..error })?;
+        // A new writable folder may hold a script that runs outside.
+        if flag == Flag::Write {
+            super::sources::pull_in(self, caller)?;
+        }
         self.check()
     }
 

@@ -101,6 +101,13 @@ impl<'a> Draft<'a> {
         Ok(Draft { caller, path, document, has_header, changes: Vec::new() })
     }
 
+    /// Starts from any manifest, whose bytes have been read. It gains no header.
+    pub fn of(source: Source, caller: &'a Caller) -> Result<Draft<'a>, Error> {
+        let path = source.path.clone();
+        let document = File::new(source, false)?.into_document();
+        Ok(Draft { caller, path, document, has_header: true, changes: Vec::new() })
+    }
+
     /// Writes down a flag, so that it means the same from any folder.
     pub fn apply(&mut self, flag: Flag, value: &OsStr) -> Result<(), Error> {
         let text = utf8(value)?;

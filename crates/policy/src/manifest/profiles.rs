@@ -77,7 +77,7 @@ impl Policy {
         if name.is_some() {
             self.agent.name = name;
         }
-        Ok(())
+        super::sources::pull_in(self, caller)
     }
 
     fn apply_profile(&mut self, profile: &'static Profile, caller: &Caller) -> Result<(), Error> {

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::field::Field;
 use super::{file, values};
+use crate::path::follow;
 use crate::template::is_variable;
 use crate::text::shell_path;
 use crate::{Caller, Error, KeySource, Policy, Role, Source, Template, ToolServer, Transport, keylike};
 
 /// A script may be a compiled program.
-const MAX_PULLED_IN: u64 = 64 << 20;
+const MAX_PULLED_IN: u64 = 256 << 20;
 const SCRIPTS: &[&str] = &[
     "py", "pyz", "js", "mjs", "cjs", "ts", "mts", "sh", "bash", "rb", "pl", "php", "lua", "jar", "dll", "go",
 ];
@@ -130,8 +131,10 @@ pub(super) fn pull_in(policy: &mut Policy, caller: &Caller) -> Result<(), Error>
     };
     let is_in_reach = |path: &PathBuf| {
         let folders = policy.sources.iter().filter_map(|source| source.path.parent());
-        let writable = policy.capabilities.fs_write.iter().map(|grant| grant.value.as_path());
-        folders.chain(writable).any(|folder| path.starts_with(folder))
+        let writable = policy.capabilities.fs_write.iter().map(|grant| &grant.value);
+        let real = follow(path, true);
+        folders.chain(writable.clone().map(PathBuf::as_path)).any(|folder| path.starts_with(folder))
+            || path.is_absolute() && writable.into_iter().any(|folder| real.starts_with(follow(folder, true)))
     };
     let approver = policy.approver.iter().map(PathBuf::from);
     let inside = policy.approver.iter().flat_map(|word| pieces(&word.to_string_lossy())).map(path);

@@ -178,7 +178,6 @@ fn a_bad_tool_server_approval_or_flow_is_refused_with_its_line_and_its_fix() {
         ("policy.ask = ['write:.']", "it takes tool:, http:, host:, exec:, model:"),
         ("policy.ask = ['send_mail']", "write KIND:TARGET"),
         ("policy.ask = ['exec:git push']", "write \"exec:git\""),
-        ("policy.ask = ['exec:git']\npolicy.observe = 'off'", "set observe = \"light\""),
         ("policy.ask_timeout_sec = -1", "from 0 to"),
         ("policy.ask_timeout_sec = '10'", "write 10 without quotes"),
         ("policy.approver = 'ask me'", r#"write approver = ["ask", "me"]"#),

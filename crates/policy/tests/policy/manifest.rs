@@ -220,6 +220,7 @@ fn each_key_takes_the_type_that_the_table_gives() {
         let (good, bad) = match key.kind {
             Kind::Text => (vec!["'a'".to_owned()], "['a']"),
             Kind::Choice(words) => (words.iter().map(|word| format!("'{word}'")).collect(), "'other'"),
+            Kind::Count | Kind::Percent => (vec!["0".to_owned(), "100".to_owned()], "-1"),
             Kind::Number => (vec!["1".to_owned()], "'1'"),
             Kind::List if key.name.ends_with("command") => (vec!["['a']".to_owned()], "[1]"),
             Kind::List => (vec!["[]".to_owned()], "[1]"),
