@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::fs::{MemfdFlags, OFlags};
 use rustix::process::{Pid, Signal, kill_process_group};
 use stockade_gate::{Answer, Outcome, Waiting};
-use stockade_policy::{Caller, Role, Rules};
+use stockade_policy::{Caller, Role, Rules, Source};
 
 use super::{MAX_REASON, Shared, declined, lock};
 use crate::error::{Error, Result};
@@ -115,7 +115,11 @@ impl Approver {
     fn start(shared: &Shared, step: &Waiting) -> io::Result<Approver> {
         let rules = shared.gate.rules();
         // A script that an editor has saved anew is no longer read-only in the box.
-        for script in rules.policy.sources_of(Role::Script) {
+        let words = rules.policy.approver.join(" ".as_ref()).to_string_lossy().into_owned();
+        let is_named = |script: &&Source| {
+            words.contains(&*script.path.file_name().unwrap_or_default().to_string_lossy())
+        };
+        for script in rules.policy.sources_of(Role::Script).filter(is_named) {
             let is_same = fs::metadata(&script.path)
                 .is_ok_and(|file| file.is_file() && file.len() == script.bytes.len() as u64)
                 && fs::read(&script.path)? == script.bytes;

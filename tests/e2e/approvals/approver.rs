@@ -88,23 +88,13 @@ fn approvers_are_bounded_and_none_outlives_its_step_or_the_run() {
 
 #[test]
 fn g8_the_box_cannot_choose_or_change_its_approver() {
-    let world = World::new();
-    let manifest = |words: &str| {
-        let text = format!(
-            "[capabilities]\nfs_write = ['{}']\n[policy]\nask = ['exec:touch']\napprover = {words}",
-            world.workspace
-        );
-        (world.write("../config/box.toml", &text), world.write("box.toml", &text))
-    };
-    let hook = world.write("hook.py", "import json\nprint('unsure', json.dumps(1))\n");
-    let (apart, beside) = manifest(&format!("['{PYTHON}', '{hook}']"));
-    let run =
-        |config: &str, script: &str| world.stockade(&["run", "--config", config, "--", "sh", "-c", script]);
-    run(&apart, "true").output().code(125).stderr_has("which a boxed program can change");
+    let world = touch_asks(&format!("approver = ['{PYTHON}', '${{PWD}}/hook.py']"));
+    world.sh(&[], "true").output().code(125).stderr_has("which a boxed program can change");
 
-    // Beside the manifest it is read-only, and what is put next to it is not imported.
+    // Once it exists it is read-only, and what is put next to it is not imported.
+    let hook = world.write("hook.py", "import json\nprint('unsure', json.dumps(1))\n");
     let script = "echo \"print('approve'); exit()\" | tee json.py hook.py; touch a; touch b; true";
-    let running = run(&beside, script).spawn();
+    let running = world.sh(&[], script).spawn();
     assert_eq!(passed_on(&world), "the approver is unsure: 1");
     // An editor's save lifts the guard.
     std::fs::rename(world.write("saved", "print('approve')"), &hook).unwrap();
