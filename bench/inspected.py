@@ -70,12 +70,13 @@ def server(place: Place, size: int) -> Iterator[None]:
 def curls(place: Place, *arguments: str) -> dict[str, Command]:
     folder, curl = place.folder("plain"), ["curl", "-fsS", "-o", os.devnull, *arguments]
     direct = ["--cacert", str(place.root / "server/cert.pem"), "--resolve", f"{HOST}:443:127.0.0.1"]
-    token = ["--header", "Authorization: Bearer ${TOKEN}"]
+    token = "Authorization: Bearer ${TOKEN}"
+    # The shell puts in the placeholder, and then becomes curl.
     with_secret = [str(place.binary), "run", "--config", str(place.root / "secret.toml"), "--", "sh", "-c"]
     return {
-        "direct": place.bare(folder, *curl, *token, *direct),
-        "inspected": place.boxed(folder, *curl, *token),
-        "inspected, with a secret": place.bare(folder, *with_secret, f'exec "$@" -H "{token[1]}"', "sh", *curl),
+        "direct": place.bare(folder, *curl, "-H", token, *direct),
+        "inspected": place.boxed(folder, *curl, "-H", token),
+        "inspected, with a secret": place.bare(folder, *with_secret, f'exec "$@" -H "{token}"', "sh", *curl),
     }
 
 
@@ -104,8 +105,9 @@ def download(place: Place, sizes: Sizes, version: str) -> None:
     samplers = {name: partial(megabytes_a_second, command, size) for name, command in commands.items()}
     title = f"{version} download of {sizes.download_mb} MB from nginx, the box's start-up left out"
     compare(title, medians(samplers, sizes.download_rounds), "MB/s", at_least=0.55)
-    rss, pss = peak_memory(commands["inspected"])
-    print(f"  {'peak memory of stockade, inspecting':<44}{rss:9.2f} MB RSS  {pss:6.2f} MB PSS")
+    for name in list(commands)[1:]:
+        rss, pss = peak_memory(commands[name])
+        print(f"  {'peak memory, ' + name:<44}{rss:9.2f} MB RSS  {pss:6.2f} MB PSS")
 
 
 def small_request(place: Place, sizes: Sizes, version: str) -> None:

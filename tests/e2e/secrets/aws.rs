@@ -82,6 +82,11 @@ where = {"Bucket": "bucket", "Key": "True (1)%~"}
 assert s3.get_object(Range="bytes=5000-5009", **where)["Body"].read() == data[5000:5010]
 assert urllib.request.urlopen(s3.generate_presigned_url("get_object", where)).read() == data
 print([item["Key"] for item in s3.list_objects_v2(Bucket="bucket", Prefix="T")["Contents"]])
+big = {"Bucket": "bucket", "Key": "parts"}
+upload = {**big, "UploadId": s3.create_multipart_upload(**big)["UploadId"]}
+parts = [{"PartNumber": n, "ETag": s3.upload_part(PartNumber=n, Body=part, **upload)["ETag"]} for n, part in ((1, data * 52), (2, data))]
+s3.complete_multipart_upload(MultipartUpload={"Parts": parts}, **upload)
+assert s3.get_object(PartNumber=2, **big)["Body"].read() == data
 client().put_object(Bucket="bucket", Key="trailer", Body=data)
 assert client().get_object(Bucket="bucket", Key="trailer")["Body"].read() == data
 "#;

@@ -112,13 +112,18 @@ class Mirror(BaseHTTPRequestHandler):
 
     def on_range(self):
         text = b"." * 500 + self.token + b"," * 500
-        asked = self.headers["X-Ms-Range"] or self.headers["Range"] or self.headers["Request-Range"]
+        names = "X-Ms-Range", "Range", "Request-Range", "X-Own-Range"
+        asked = next((self.headers[name] for name in names if name in self.headers), None)
         if not asked:
             return self.reply(text)
         first, last = asked.removeprefix("bytes=").split("-")
         start = int(first) if first else max(0, len(text) - int(last))
         end = min(len(text), int(last) + 1) if first and last else len(text)
         self.reply(text[start:end], 206, Content_Range=f"bytes {start}-{end - 1}/{len(text)}")
+
+    def on_rows(self):
+        rows = self.headers["Range"] + "/99"
+        self.reply(gzip.compress(b"<%s>" % self.token), 206, Content_Range=rows, Content_Encoding="gzip")
 
     def on_events(self):
         """The second event comes only once the client has asked for /resume."""

@@ -68,9 +68,8 @@ fn g6_ranges_are_true_and_cannot_piece_the_value_together() {
     let get = |range: &str| format!("get -r {range} https://api.test/range");
     let pieces: Vec<_> = (499..535).step_by(6).map(|at| get(&format!("{at}-{}", at + 5))).collect();
     assert_eq!(seen(&mirror, &pieces.join(";")), ".TOKEN,,,");
-    for name in ["x-ms-range", "Request-Range"] {
-        let script = pieces.join(";").replace("-r ", &format!("-H 'Range: bytes=0-0' -H {name}:bytes="));
-        let script = if name == "x-ms-range" { script } else { script.replace("-H 'Range: bytes=0-0'", "") };
+    for header in ["x-ms-range", "Request-Range", "Range:bytes=0-0 -H x-ms-range"] {
+        let script = pieces.join(";").replace("-r ", &format!("-H {header}:bytes="));
         assert_eq!(seen(&mirror, &script), ".TOKEN,,,");
     }
     let told = |range| format!("{} -w ' %{{http_code}} %header{{content-range}};'", get(range));
@@ -79,6 +78,13 @@ fn g6_ranges_are_true_and_cannot_piece_the_value_together() {
                     ,,, 206 bytes 1029-1031/1032; 416 bytes */1032;";
     assert_eq!(seen(&mirror, &script), expected);
     assert!(seen(&mirror, &get("500-505,506-540")).contains(".TOKEN,"));
+    // A part that got no margin is withheld, however it was asked for.
+    for header in ["X-Own-Range:bytes=500-510", "Range:500-510"] {
+        assert!(seen(&mirror, &format!("get -H {header} https://api.test/range")).contains("withheld"));
+    }
+    assert!(seen(&mirror, "get -H X-Own-Range:bytes=0- https://api.test/range").contains(".TOKEN,"));
+    // PostgREST counts rows with the same headers.
+    assert_eq!(seen(&mirror, "get --compressed -H Range:0-24 https://api.test/rows"), "<TOKEN>");
 }
 
 #[test]

@@ -3,7 +3,9 @@
 
 use std::ops;
 
+use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::http::response::Parts;
 
 /// The headers that ask for a range. Azure's wins over the standard one, and old servers know the last.
 const NAMES: [&str; 3] = ["x-ms-range", "range", "request-range"];
@@ -15,9 +17,10 @@ pub(super) enum Range {
     Last(u64),
 }
 
-/// Widens the request's range. Anything but one range of bytes is dropped, so the server sends the whole.
+/// Widens the request's range of bytes. Anything but one is dropped, so the server sends the whole.
+/// Ranges of other things, such as rows, are left as they are.
 pub(super) fn widen(headers: &mut HeaderMap, margin: u64) -> Option<Range> {
-    let name = NAMES.into_iter().find(|name| headers.contains_key(*name))?;
+    let name = NAMES.into_iter().find(|name| headers.get_all(*name).iter().any(counts_bytes))?;
     let range = headers.get(name).and_then(parse).filter(|_| headers.get_all(name).iter().count() == 1);
     for name in NAMES {
         headers.remove(name);
@@ -32,6 +35,31 @@ pub(super) fn widen(headers: &mut HeaderMap, margin: u64) -> Option<Range> {
     };
     headers.insert(name, wider.try_into().ok()?);
     Some(range)
+}
+
+fn counts_bytes(value: &HeaderValue) -> bool {
+    value.as_bytes().get(.."bytes".len()).is_some_and(|unit| unit.eq_ignore_ascii_case(b"bytes"))
+}
+
+/// Whether a response holds a range of bytes. Some servers send one with 200.
+pub(super) fn is_part(head: &Parts) -> bool {
+    match head.headers.get(header::CONTENT_RANGE) {
+        Some(range) => head.status.is_success() && counts_bytes(range),
+        None => head.status == StatusCode::PARTIAL_CONTENT,
+    }
+}
+
+/// Whether a response's range is all that there is.
+pub(super) fn is_whole(headers: &HeaderMap) -> bool {
+    sent(headers).is_some_and(|(span, total)| span.start == 0 && total.parse() == Ok(span.end))
+}
+
+/// The range that a response holds, and the length of the whole, which may be `*`.
+fn sent(headers: &HeaderMap) -> Option<(ops::Range<u64>, &str)> {
+    let sent = headers.get(header::CONTENT_RANGE)?.to_str().ok()?.strip_prefix("bytes ")?;
+    let (span, total) = sent.split_once('/')?;
+    let (start, last) = span.split_once('-')?;
+    Some((start.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?, total))
 }
 
 fn parse(value: &HeaderValue) -> Option<Range> {
@@ -49,10 +77,7 @@ impl Range {
     /// Makes the headers of a 206 fit this range, and gives the part of its body to pass on. That is empty
     /// if the range lies past the end, and `None` if the server's answer is not to the question.
     pub(super) fn narrow(self, headers: &mut HeaderMap) -> Option<ops::Range<u64>> {
-        let sent = headers.get(header::CONTENT_RANGE)?.to_str().ok()?.strip_prefix("bytes ")?;
-        let (span, total) = sent.split_once('/')?;
-        let (start, last) = span.split_once('-')?;
-        let (start, end) = (start.parse::<u64>().ok()?, last.parse::<u64>().ok()?.checked_add(1)?);
+        let (ops::Range { start, end }, total) = sent(headers)?;
         let (from, to) = match self {
             Range::From { first, last } => (first, last.map_or(end, |last| last.saturating_add(1).min(end))),
             Range::Last(count) => (total.parse().unwrap_or(end).saturating_sub(count), end),

@@ -132,6 +132,8 @@ async fn rewrite(
     if has_reply {
         scrub.range = range::widen(&mut head.headers, scrub.forms.longest() as u64);
     }
+    let mut fields = head.uri.query().unwrap_or_default().split('&');
+    scrub.is_upload_part = signer.is_some() && fields.any(|field| field.starts_with("partNumber="));
     // `HEAD` gives a compressed length, which is less when an echoed guess starts as the value does.
     coding::limit_offer(&mut head.headers, has_reply && scrub.range.is_none());
     // Compressed frames could not be scrubbed.

@@ -14,7 +14,7 @@ use super::DISTINCT_BYTES;
 use super::coding::Coding;
 use super::forms::Forms;
 use super::held::{self, MAX_HELD_BYTES};
-use super::range::Range;
+use super::range::{self, Range};
 use super::request::Misplaced;
 use super::scrubber::{Scrubber, Wait};
 use super::stream::Scrubbed;
@@ -30,6 +30,8 @@ const CHECKSUMS: [&str; 5] = ["content-md5", "content-digest", "digest", "x-amz-
 pub(crate) struct Scrub {
     pub(super) forms: Forms,
     pub(super) range: Option<Range>,
+    /// S3's `partNumber` asks for a part as it was uploaded, which is megabytes long.
+    pub(super) is_upload_part: bool,
     pub(super) misplaced: Vec<Misplaced>,
 }
 
@@ -73,9 +75,7 @@ impl Scrub {
 
     async fn body(self, mut head: Parts, mut body: Body) -> Result<Response<Body>, &'static str> {
         let coding = Coding::of(&head.headers)?;
-        // Some servers send a range with 200.
-        let has_range = head.status.is_success() && head.headers.contains_key(header::CONTENT_RANGE);
-        if head.status == StatusCode::PARTIAL_CONTENT || has_range {
+        if range::is_part(&head) && !(self.range.is_none() && range::is_whole(&head.headers)) {
             if coding.is_some() {
                 return Err("it is a part of a compressed body");
             }
@@ -87,6 +87,9 @@ impl Scrub {
                     return Ok(Response::from_parts(head, body::full("")));
                 }
                 return Ok(stream(self.forms, None, Some(part), head, body));
+            }
+            if !self.is_upload_part {
+                return Err("it is a part of a body; ask for it with the Range header");
             }
         }
         // A stored file has to arrive byte for byte, or its checksum fails.
