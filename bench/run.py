@@ -21,11 +21,12 @@ import cases
 import gateway
 import inspected
 import place
+import review
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGES = ["bwrap=bubblewrap", "curl=curl", "git=git", "ip=iproute2", "nginx=nginx-light", "openssl=openssl"]
 PACKAGES += ["gcc=build-essential", "strace=strace", "/usr/bin/python3=python3"]
-PARTS = {"box": cases, "gateway": gateway, "inspected": inspected}
+PARTS = {"box": cases, "gateway": gateway, "inspected": inspected, "review": review}
 
 
 def build() -> Path:

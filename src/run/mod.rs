@@ -12,6 +12,7 @@ mod lookup;
 mod observe;
 mod outside;
 mod plan;
+mod review;
 mod settings;
 mod sockets;
 mod sources;
@@ -31,6 +32,7 @@ use stockade_record::{Store, Trace};
 use stockade_sandbox::{Interrupt, Plan, Sandbox};
 use stockade_services::{Setup, Tools};
 
+use self::review::Review;
 use self::supervise::Served;
 use crate::error::{Error, Result};
 use crate::manifest::ManifestArgs;
@@ -65,7 +67,8 @@ pub struct Args {
     /// Hold a connection to an undeclared host until you approve or decline it
     #[arg(long, conflicts_with = "strict")]
     ask: bool,
-    #[arg(long, hide = true)]
+    /// Leave your files untouched, and hold the changes for `diff`, `apply` and `discard`
+    #[arg(long)]
     review: bool,
     #[arg(long, hide = true)]
     image: Option<OsString>,
@@ -132,7 +135,9 @@ fn run_policy(
     let level = if args.trace.is_some() || policy.sees(Observe::All) { Observe::All } else { policy.observe };
     let sandbox = sandbox?;
     let (uid, gid) = stockade_sandbox::box_ids();
+    let missing = args.review.then(|| review::missing_folders(&policy));
     let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
+    survey.review = args.review;
     let mut read = sources::read(&mut survey, caller)?;
     survey.env.append(&mut read.env);
     let boxes = tools::Boxes::plan(&mut survey, &read, caller, level)?;
@@ -172,7 +177,9 @@ fn run_policy(
     let token = environment::token()?;
     let env = environment::for_box(&survey, &id, &token, args.goal)?;
     read.check(&env)?;
-    let plan = plan::for_box(&survey, program, env, level)?;
+    let mut plan = plan::for_box(&survey, program, env, level)?;
+    let review = missing.map(|made| Review::begin(&mut plan, &sandbox, &survey, &folder, &made, args.quiet));
+    let review = review.transpose()?;
     let start = Start { parent: order.map(|order| order.parent.clone()), ..describe(&survey, &plan, level) };
     let home_labels = stockade_host::HomeLabels::open(&survey.rules)?;
     let starting = sandbox.start(plan).map_err(with_cure)?;
@@ -196,6 +203,13 @@ fn run_policy(
     let end = supervise::supervise(starting, &survey, program, &gate, served, site, level);
     boxes.finish(args.quiet);
     let mut end = end.unwrap_or_else(|error| End::failed(ERROR, error));
+    let held = review.and_then(|review| {
+        review
+            .finish(&gate, &id)
+            .map_err(|error| end = End::failed(ERROR, error))
+            .ok()
+            .filter(|_| !args.quiet)
+    });
     let interrupt =
         end.interrupt.take().filter(|_| end.status == INTERRUPTED && end.ending == Ending::Signalled);
     let failed_by_itself = end.ending == Ending::Exited && (1..128).contains(&end.status);
@@ -205,14 +219,14 @@ fn run_policy(
             "exit status {status}; if a file seemed missing, --trace FILE shows the denied reads too"
         ));
     }
+    held.iter().for_each(|words| output::note(words));
     interrupt.into_iter().for_each(Interrupt::pass_on);
     Ok(status)
 }
 
 fn refuse_unbuilt(args: &Args) -> Result<()> {
-    let flags = [("--review", args.review), ("--image", args.image.is_some())];
-    if let Some((flag, _)) = flags.iter().find(|(_, given)| *given) {
-        return Err(Error::not_built(flag));
+    if args.image.is_some() {
+        return Err(Error::not_built("--image"));
     }
     match args.backend.as_deref() {
         None | Some(BACKEND) => Ok(()),

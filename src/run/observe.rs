@@ -21,6 +21,7 @@ use super::backlog::{Backlog, Deferrer};
 use super::files::{Files, actor};
 use super::held::{self, Held};
 use super::lookup::{Lookup, lookup};
+use super::review;
 use super::sockets::{self, Owner};
 
 /// How many scripts deep the kernel follows `#!` lines, and how much of each it reads.
@@ -112,6 +113,7 @@ impl Watcher {
     fn judge(&self, call: &Call) -> Reply {
         let actor = &actor(call);
         Reply::Now(match &call.request {
+            Request::Files(_) if call.syscall.starts_with("rename") => self.rename(call),
             Request::Files(_) if self.files.record(call) => Answer::Continue,
             // Nothing changes unrecorded.
             Request::Files(_) => fail(Errno::IO),
@@ -152,6 +154,15 @@ impl Watcher {
     fn denial(&self, subject: &Subject, reason: &'static str, fix: Option<&str>, quiet: bool) -> Decision {
         let (fix, quiet) = (fix.map(str::to_owned), quiet || self.gate.rules().expects(subject));
         Decision { verdict: Verdict::Deny, reason: reason.into(), fix, quiet, origin: None }
+    }
+
+    /// Below the level that sees all, a rename is heard only for the sake of an overlay.
+    fn rename(&self, call: &Call) -> Answer {
+        if self.files.level == Observe::All && !self.files.record(call) {
+            return fail(Errno::IO);
+        }
+        review::prepare_rename(&self.observer, &self.files, call);
+        Answer::Continue
     }
 
     fn set_group(&self, actor: &Actor, call: &Call, file: &FileUse, mode: u32) -> Answer {

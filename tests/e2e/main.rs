@@ -40,6 +40,7 @@ mod programs;
 mod record;
 mod reports;
 mod requests;
+mod review;
 mod screen;
 mod sdks;
 mod secrets;

@@ -278,6 +278,11 @@ impl Gate {
         self.log().remark(Event { reason: Some(reason.into()), ..Event::at("flag", path) });
     }
 
+    /// Records how many changes the run holds, and the digest of their list.
+    pub fn held(&self, changes: u64, digest: &str) {
+        self.log().remark(Event { digest: Some(digest.into()), ..Event::new("held", changes.to_string()) });
+    }
+
     /// Writes the events that wait. A fault lasts: every later step is denied, and the run must end.
     pub fn flush(&self) -> Result<(), Fault> {
         let mut log = self.log();

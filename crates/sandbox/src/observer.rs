@@ -140,8 +140,9 @@ impl Observer {
         Ok((stream, if errno == 0 { Answer::Done } else { Answer::Fail(errno) }))
     }
 
-    pub fn has_overlay(&self, at: &Path) -> bool {
-        self.overlays.iter().any(|overlay| overlay == at)
+    /// Where the box has an overlay.
+    pub fn overlays(&self) -> &[PathBuf] {
+        &self.overlays
     }
 
     /// Has a folder on an overlay rebuilt in its place, so that the kernel will rename it. If that fails, the

@@ -1,0 +1,162 @@
+//! `run --review`: gives the box a stand-in for each writable grant, and holds what it changes there.
+
+mod inspect;
+
+use std::fs;
+use std::os::unix::fs::chown;
+use std::path::{Path, PathBuf};
+
+use stockade_gate::Gate;
+use stockade_held::{Holding, How, Layer};
+use stockade_host::Survey;
+use stockade_policy::{Place, Policy, View};
+use stockade_sandbox::{Call, Observer, Overlay, Plan, Request, Sandbox, Source, Use};
+
+use self::inspect::Findings;
+use super::files::Files;
+use crate::error::{Error, Result};
+use crate::output;
+use crate::summary::counted;
+
+pub struct Review {
+    holding: Holding,
+}
+
+/// The folders that a survey of this policy will make for its write grants, outermost first.
+pub fn missing_folders(policy: &Policy) -> Vec<PathBuf> {
+    let grants = policy.capabilities.fs_write.iter();
+    let missing = grants.flat_map(|grant| grant.value.ancestors().take_while(|path| !path.exists()));
+    std::collections::BTreeSet::from_iter(missing).into_iter().map(Path::to_owned).collect()
+}
+
+impl Review {
+    /// Replaces each of the plan's writable mounts of the host. One that cannot be held is an error.
+    pub fn begin(
+        plan: &mut Plan,
+        sandbox: &Sandbox,
+        survey: &Survey,
+        run_folder: &Path,
+        made: &[PathBuf],
+        quiet: bool,
+    ) -> Result<Review> {
+        let say = |words: String| (!quiet).then(|| output::note(&words));
+        let (view, run_folder) = (&survey.rules.view, run_folder.canonicalize()?);
+        let mut holding = Holding::begin(&run_folder)?;
+        for folder in made.iter().filter_map(|folder| folder.canonicalize().ok()) {
+            holding.made(&folder);
+        }
+        for (path, reason) in survey.read_by_git()? {
+            holding.runs_later(&path, reason);
+        }
+        for mount in plan.mounts.iter_mut().filter(|mount| mount.source == Source::Host { writable: true }) {
+            let (root, covered) = (&mount.at, covered(view, &mount.at));
+            let found = inspect::inspect(root, &covered, &run_folder)?;
+            let tried = match found.needs_copy.clone() {
+                Some(reason) => Err(reason),
+                None => overlay(sandbox, root, &holding.add(root, How::Overlay, &covered)?),
+            };
+            mount.source = match tried {
+                Ok(()) => {
+                    say(format!(
+                        "--review holds changes to {} in an overlay{}",
+                        root.display(),
+                        found.caveat()
+                    ));
+                    Source::Overlay
+                }
+                Err(reason) => {
+                    check_room(root, &found, &reason, &run_folder)?;
+                    say(format!("--review holds changes to {} in a copy, as {reason}", root.display()));
+                    Source::Copy(holding.add(root, How::Copy, &covered)?.upper)
+                }
+            };
+        }
+        if view.entries.values().any(|entry| matches!(entry.place, Place::Kept(_))) {
+            say("--review does not hold changes to the persistent home".to_owned());
+        }
+        Ok(Review { holding })
+    }
+
+    /// Call this once the box is dead. Records what is held, and gives the words for it.
+    pub fn finish(self, gate: &Gate, run: &str) -> Result<String> {
+        let changes = self.holding.finish().map_err(|cause| {
+            Error::new(format!("cannot list the changes that run {run} holds: {cause}")).hint(format!(
+                "your files are untouched; try `stockade diff {run}`, or `stockade discard {run}`"
+            ))
+        })?;
+        let count = changes.list().len() as u64;
+        gate.held(count, changes.digest());
+        if count == 0 {
+            return Ok(format!("run {run} changed no file, so nothing is held"));
+        }
+        let later = match changes.list().iter().filter(|change| change.runs_later.is_some()).count() {
+            0 => String::new(),
+            later => format!("; {later} would later run outside the box"),
+        };
+        Ok(format!(
+            "run {run} holds {}{later}\n  see      stockade diff {run}\n  apply    stockade apply {run}\n  \
+             discard  stockade discard {run}",
+            counted(count, "change")
+        ))
+    }
+}
+
+/// The paths below `root` at which the box sees something other than its stand-in.
+fn covered(view: &View, root: &Path) -> Vec<PathBuf> {
+    let below = view.entries.iter().filter(|(path, _)| path.starts_with(root) && *path != root);
+    // What is guarded is the stand-in's own, made read-only.
+    below.filter(|(_, entry)| entry.place != Place::Guarded).map(|(path, _)| path.clone()).collect()
+}
+
+/// Mounts the overlay, or gives the reason for a copy.
+fn overlay(sandbox: &Sandbox, root: &Path, Layer { upper, work }: &Layer) -> std::result::Result<(), String> {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let layer = upper.parent().unwrap_or(upper);
+    let prepare = || {
+        // Without such attributes the kernel mounts all the same, and fails later, when a removed folder is made again.
+        rustix::fs::setxattr(work, "user.stockade", b"", rustix::fs::XattrFlags::empty())?;
+        let (uid, gid) = stockade_sandbox::stands_for(&root.symlink_metadata()?);
+        [layer, upper, work].into_iter().try_for_each(|folder| chown(folder, Some(uid), Some(gid)))
+    };
+    prepare().map_err(|cause| format!("the state folder's file system cannot take an overlay: {cause}"))?;
+    let overlay =
+        Overlay { at: root.to_owned(), layer: layer.to_owned(), upper: name(upper), work: name(work) };
+    sandbox.overlay(overlay).map_err(|cause| format!("stockade {cause}"))
+}
+
+fn check_room(root: &Path, found: &Findings, reason: &str, run_folder: &Path) -> Result<()> {
+    let space = rustix::fs::statvfs(run_folder)?;
+    let free = space.f_bavail.saturating_mul(space.f_frsize);
+    // A file system that reports no size has no bound.
+    if space.f_blocks == 0 || found.bytes <= free {
+        return Ok(());
+    }
+    let (root, needed, free) = (root.display(), found.bytes.div_ceil(1 << 20), free >> 20);
+    let cause =
+        format!("--review needs a copy of {root}, as {reason}; that takes {needed} MB, and {free} are free");
+    Err(Error::new(cause).hint("grant less, or set XDG_STATE_HOME to a folder with more room"))
+}
+
+/// Readies the folders that a waiting rename is to move. The kernel then does the call, or refuses it.
+pub fn prepare_rename(observer: &Observer, files: &Files, call: &Call) {
+    let (Request::Files(operands), true) = (&call.request, !observer.overlays().is_empty()) else { return };
+    let Ok(found) = operands.iter().map(|file| files.find(call, file)).collect::<std::io::Result<Vec<_>>>()
+    else {
+        return;
+    };
+    let mount = |path: &Path| files.gate.rules().view.covering(path.parent()?).map(|(at, _)| at);
+    let [from, to] = found.as_slice() else { return };
+    if from.path == to.path || mount(&from.path) != mount(&to.path) {
+        return;
+    }
+    for (operand, at) in operands.iter().zip([from, to]) {
+        // A folder that the host lacks has no lower part.
+        if operand.used == Use::Change
+            && at.file.as_ref().is_ok_and(fs::Metadata::is_dir)
+            && mount(&at.path).is_some_and(|root| observer.overlays().iter().any(|overlay| overlay == root))
+            && at.path.symlink_metadata().is_ok_and(|real| real.is_dir())
+        {
+            observer.make_movable(&at.path);
+        }
+    }
+}
