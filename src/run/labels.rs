@@ -9,6 +9,7 @@ pub(super) fn share(home: HomeLabels, gate: &Gate) {
     let reader = Arc::new(Mutex::new(home));
     let writer = Arc::clone(&reader);
     gate.on_label(move |labels| writer.lock().unwrap_or_else(PoisonError::into_inner).keep(labels));
-    let news = reader.lock().unwrap_or_else(PoisonError::into_inner).news();
-    news.inspect(|kept| _ = gate.label(kept));
+    gate.share_labels(move || reader.lock().unwrap_or_else(PoisonError::into_inner).news());
+    // Takes over the home's labels now, so that the record shows them from the start.
+    gate.labels();
 }

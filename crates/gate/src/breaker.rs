@@ -40,7 +40,25 @@ impl Gate {
     }
 
     pub fn labels(&self) -> Labels {
+        self.take_shared_labels();
         lock(&self.labels).clone()
+    }
+
+    /// Has `news` asked, before each step out, for the labels of other runs that use the same home.
+    pub fn share_labels(&self, news: impl Fn() -> Option<Labels> + Send + Sync + 'static) {
+        let _ = self.shared_labels.set(Box::new(news));
+    }
+
+    /// Merges under the lock, so that no other thread decides between the news and its effect.
+    fn take_shared_labels(&self) {
+        let Some(news) = self.shared_labels.get() else { return };
+        let mut labels = lock(&self.labels);
+        let Some(more) = news() else { return };
+        let old = labels.clone();
+        labels.merge(&more);
+        let new = labels.clone();
+        drop(labels);
+        self.note_labels(&old, &new);
     }
 
     /// Has `keep` called with each change of the labels, before the box can act on what changed them.
@@ -88,6 +106,7 @@ impl Gate {
 
     /// Whether an open connection may still carry bytes out. A refusal is recorded.
     pub fn may_go_on(&self, actor: &Actor, subject: &Subject) -> Result<(), Decision> {
+        self.take_shared_labels();
         if !lock(&self.labels).tripped() {
             return Ok(());
         }

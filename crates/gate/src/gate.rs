@@ -27,6 +27,7 @@ pub struct Gate {
     pub(crate) labels: Mutex<Labels>,
     pub(crate) desk: OnceLock<Box<dyn Fn() + Send + Sync>>,
     pub(crate) keep_labels: OnceLock<KeepLabels>,
+    pub(crate) shared_labels: OnceLock<Box<dyn Fn() -> Option<Labels> + Send + Sync>>,
 }
 
 type Reword = Box<dyn Fn(&str) -> String + Send + Sync>;
@@ -97,6 +98,7 @@ impl Gate {
             approvals: Mutex::default(),
             desk: OnceLock::new(),
             keep_labels: OnceLock::new(),
+            shared_labels: OnceLock::new(),
         };
         gate.note_labels(&Labels::default(), &gate.labels());
         Ok(gate)

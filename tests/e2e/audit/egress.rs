@@ -205,13 +205,15 @@ fn the_parser_takes_what_the_schema_offers() {
     let world = World::new();
     let schema = world.stockade(&["schema"]).ok().json();
     assert_eq!(schema["properties"]["limits"]["properties"]["max_memory_mb"]["default"], 2048);
+    world.write("watch.toml", "leak.watch = ['.']");
     let manifests = offered("", &schema);
     assert!(manifests.len() > 70, "{manifests:?}");
     for table in manifests {
         let line = table.strip_prefix('{').unwrap().strip_suffix('}').unwrap();
         // A budget by day or month needs a name.
         let name = if line.contains("_per_") { "agent.name = 'a'" } else { "" };
-        audit(&world, &format!("{line}\n{name}"), &[]).ok();
+        let watch = if line.contains("leak") { "extends = ['work/watch.toml']" } else { "" };
+        audit(&world, &format!("{line}\n{name}\n{watch}"), &[]).ok();
     }
 }
 

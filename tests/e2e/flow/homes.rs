@@ -32,7 +32,7 @@ fn a_later_run_cannot_send_what_an_earlier_one_left_in_the_home() {
     world.manifest(format!("{plain}capabilities.fs_read = ['work']\nflow.private = ['read:work/customers']"));
     world.sh(&[], &format!("cp {list} ~/note")).ok();
     report(&world, &plain, &["could", "host:out.test"]).code(1).stdout_has("kept with the persistent home");
-    world.sh(&[], SEND).output().code(123).stderr_has("customers, kept with the persistent home");
+    world.sh(&[], SEND).output().code(123).stdout_has("customers, kept with the persistent home");
     assert_eq!(out.requests().len(), 1);
 
     fs::remove_dir_all(home(&world)).unwrap();
@@ -53,7 +53,7 @@ fn a_run_takes_on_the_labels_of_another_that_shares_its_home() {
     ));
     world.sh(&[], "curl -sS http://crm.test/ > ~/note; cat ~/note").ok().stdout_is("alice");
     first.send("\n");
-    first.finish().code(123).stderr_has("kept with the persistent home");
+    first.finish().code(123).stdout_has("kept with the persistent home");
     assert_eq!(out.requests().len(), 1);
 }
 
