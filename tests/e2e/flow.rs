@@ -112,7 +112,7 @@ fn an_entry_that_names_nothing_gets_a_warning() {
     world.mkdir("customers");
     let manifest = |path, tool| {
         format!(
-            "flow.private = ['read:work/{path}']\npolicy.ask = ['tool:{tool}']\ntools.a = {{ command = ['a'], allow = ['send'] }}"
+            "flow.private = ['read:work/{path}']\npolicy.ask = ['tool:{tool}']\ntools.a = {{ command = ['cat'], allow = ['send'] }}"
         )
     };
     world.manifest(manifest("custmers", "snd"));
@@ -173,8 +173,10 @@ fn trust_covers_what_the_approver_and_a_tool_server_run_and_the_box_cannot_chang
     assert!(shown.contains("tools.a.network * (any public host)"), "{shown}");
     assert!(shown.contains(&format!("OUTSIDE THE BOX python3 {}", world.path("judge.py"))), "{shown}");
 
-    world.sh(&[], "for file in judge.py server.js bin/server notes.db; do echo two > $file; done").ok();
-    assert_eq!(world.read("notes.db"), "two\n");
+    world.sh(&[], "for file in judge.py server.js bin/server other; do echo two > $file; done").ok();
+    assert_eq!(world.read("other"), "two\n");
+    // Data may change without an end to the trust.
+    world.write("notes.db", "two");
     for script in scripts {
         assert_eq!(world.read(script), "one");
         world.stockade(&["could", "tool:x"]).ok();
