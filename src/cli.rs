@@ -8,7 +8,8 @@ use stockade_policy::Caller;
 use stockade_sandbox::Sandbox;
 
 use crate::commands::{
-    agent, approvals, audit, backends, could, init, profiles, prune, runs, schema, show, stop, suggest, trace, trust,
+    agent, approvals, audit, backends, could, init, key, profiles, prune, receipt, runs, schema, show, stop,
+    suggest, trace, trust, verify,
 };
 use crate::error::{Error, Result};
 use crate::{output, run};
@@ -16,18 +17,7 @@ use crate::{output, run};
 const ERROR: u8 = 2;
 
 /// Commands that are refused by name, so that nobody takes them for a slip of the hand.
-const NOT_BUILT: &[&str] = &[
-    "diff",
-    "apply",
-    "discard",
-    "receipt",
-    "verify",
-    "key",
-    "ui",
-    "fleet",
-    "import",
-    "export",
-];
+const NOT_BUILT: &[&str] = &["diff", "apply", "discard", "ui", "fleet", "import", "export"];
 
 /// Runs an AI agent's own program in a box, and hands in only what a manifest declares.
 #[derive(Parser)]
@@ -72,6 +62,12 @@ enum Command {
     Approve(approvals::Approve),
     /// Refuse a waiting step
     Decline(approvals::Decline),
+    /// Print a signed account of a run
+    Receipt(receipt::Args),
+    /// Check a receipt, and a record against it
+    Verify(verify::Args),
+    /// Print the public key that checks this machine's receipts
+    Key(key::Args),
     /// End a live run
     Stop(stop::Args),
     /// Remove old runs
@@ -132,6 +128,9 @@ fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>)
         Command::Approvals(args) => approvals::list(args, caller),
         Command::Approve(args) => approvals::approve(args, caller),
         Command::Decline(args) => approvals::decline(args, caller),
+        Command::Receipt(args) => receipt::run(args, caller),
+        Command::Verify(args) => verify::run(args, caller),
+        Command::Key(args) => key::run(args, caller),
         Command::Stop(args) => stop::run(args, caller),
         Command::Prune(args) => prune::run(args, caller),
     }

@@ -12,6 +12,7 @@ mod lookup;
 mod observe;
 mod outside;
 mod plan;
+mod receipt;
 mod review;
 mod settings;
 mod sockets;
@@ -170,6 +171,7 @@ fn run_policy(
     let published = publish(&survey.rules.policy)?;
     let store = Store::new(&caller.state_dir());
     let mut writer = store.create(survey.rules.policy.limits.max_record_mb << 20)?;
+    writer.made_from(receipt::inputs(&args, &survey.rules.policy)?);
     if let Some(path) = &args.trace {
         writer.copy_to(open_trace(&caller.cwd.join(path), caller, &mut survey)?);
     }

@@ -26,6 +26,15 @@ pub enum Error {
     Running(String),
     #[error("run {0} was started in another PID namespace, such as a container; stop it from there")]
     OutOfReach(String),
+    #[error(
+        "cannot read the signing key {path}: {cause}; restore it, or remove it to get a new one, which \
+         cannot vouch for earlier runs"
+    )]
+    Key { path: PathBuf, cause: io::Error },
+    #[error("the signing key was refused by the Ed25519 code")]
+    Signing,
+    #[error("run {run} can have no receipt: {reason}")]
+    Unvouched { run: String, reason: String },
     #[error(transparent)]
     Fault(#[from] Fault),
 }

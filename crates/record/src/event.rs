@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::text::{MAX_TEXT, cut, cut_list, hex, path_text};
-use crate::{Cost, Usage};
+use crate::{Cost, Inputs, Usage};
 
 /// The `v` of each line. A new field or kind keeps it; a changed meaning raises it.
 pub const FORMAT: u64 = 1;
@@ -153,6 +153,8 @@ pub struct Event<'a> {
     pub layers: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observe: Text<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Box<Inputs>>,
 
     // `limit`
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -218,5 +220,6 @@ impl<'a> Event<'a> {
             self.truncated |= cut(digits, 2 * MAX_TEXT);
         }
         self.truncated |= cut_list(&mut self.command) | cut_list(&mut self.layers);
+        self.truncated |= self.inputs.as_mut().is_some_and(|inputs| inputs.cut());
     }
 }

@@ -1,8 +1,14 @@
-//! The hash-chained record of a run, and the store of runs. `docs/record.md` gives the format.
+//! The hash-chained record of a run, the store of runs, and the key that vouches for them.
+//! `docs/record.md` and `docs/receipts.md` give the formats.
 
+mod attest;
+mod envelope;
 mod error;
 mod event;
+mod inputs;
+mod key;
 mod ledger;
+mod mac;
 mod reader;
 mod run;
 mod seal;
@@ -12,8 +18,12 @@ mod text;
 mod trace;
 mod writer;
 
+pub use attest::Attested;
+pub use envelope::Envelope;
 pub use error::{Error, Fault};
 pub use event::{Actor, Ending, Event, FORMAT, Start, Verdict};
+pub use inputs::{Input, Inputs};
+pub use key::{Key, PublicKey};
 pub use ledger::{Hold, Ledger, Locked, Taken};
 pub use reader::{Break, Chain, Entry, Line, Reader};
 pub use run::{Overview, Run, State};

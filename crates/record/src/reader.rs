@@ -64,9 +64,14 @@ impl Reader {
     /// `seal` is the hash that the last line must have, where that is known.
     pub(crate) fn open(path: PathBuf, seal: Option<String>) -> Result<Reader, Error> {
         let file = open_plain(&path).map_err(|cause| Error::io("open", &path, cause))?;
+        Ok(Reader { seal, ..Reader::new(file, path) })
+    }
+
+    /// Reads a copy of a record, which may come through a pipe. `path` is for errors.
+    pub fn new(file: File, path: PathBuf) -> Reader {
         let file = BufReader::with_capacity(READ_BUFFER, file);
         let (line, prev, chain) = (Vec::new(), first_link(), Chain::default());
-        Ok(Reader { path, file, line, number: 0, prev, seal, ended: false, chain })
+        Reader { path, file, line, number: 0, prev, seal: None, ended: false, chain }
     }
 
     /// The next whole line. Reading goes on past a break, which `chain` then reports.
@@ -102,6 +107,11 @@ impl Reader {
     /// Speaks for the whole record once `next_line` has returned None.
     pub fn chain(&self) -> &Chain {
         &self.chain
+    }
+
+    /// The hash of the last line read.
+    pub fn head(&self) -> &str {
+        &self.prev
     }
 
     /// Puts the next whole line in `line`, and says whether there was one.

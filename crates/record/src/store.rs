@@ -1,4 +1,4 @@
-//! The folder of kept runs: `runs/ID/record.jsonl` and `runs/ID/seal`.
+//! The folder of kept runs: `record.jsonl`, `seal` and `mac` in each `runs/ID`.
 
 use std::cmp::Reverse;
 use std::fs::{self, DirBuilder, File};
@@ -10,10 +10,13 @@ use rustix::fs::{Mode, OFlags};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::text::digest;
-use crate::{Error, Ledger, Overview, Run, Writer, seal};
+use crate::{Error, Key, Ledger, Overview, Run, Writer, seal};
 
 pub(crate) const RECORD: &str = "record.jsonl";
 pub(crate) const SEAL: &str = "seal";
+pub(crate) const MAC: &str = "mac";
+/// Beside `runs`.
+const KEY: &str = "keys/receipts-v1.pem";
 
 /// No look-alikes, and no vowels: an id never spells a word, `last` least of all.
 const ID_LETTERS: &[u8] = b"23456789bcdfghjkmnpqrstvwxz";
@@ -37,10 +40,25 @@ impl Store {
     pub fn create(&self, max_bytes: u64) -> Result<Writer, Error> {
         let failed = |cause| Error::Create { path: self.runs.clone(), cause };
         let (id, folder) = self.claim().map_err(failed)?;
-        Writer::create(id, folder.clone(), max_bytes).map_err(|cause| {
-            let _ = fs::remove_dir_all(&folder);
-            failed(cause)
-        })
+        self.key()
+            .and_then(|key| Writer::create(id, folder.clone(), max_bytes, &key).map_err(failed))
+            .inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+    }
+
+    /// The signing key, which is made if there is none.
+    pub fn key(&self) -> Result<Key, Error> {
+        Key::read_or_make(&self.runs.with_file_name(KEY))
+    }
+
+    /// The signing key, if there is one.
+    pub fn key_if_any(&self) -> Result<Option<Key>, Error> {
+        Key::read(&self.runs.with_file_name(KEY))
+    }
+
+    /// The run with this very id, which may be anybody's text.
+    pub fn get(&self, id: &str) -> Option<Run> {
+        let folder = is_id(id).then(|| self.runs.join(id))?;
+        fs::symlink_metadata(&folder).ok()?.is_dir().then(|| Run::new(id.to_owned(), folder))
     }
 
     /// The spend of the agent of that name, for the run `run`.
@@ -116,8 +134,7 @@ impl Store {
         for entry in entries {
             let entry = entry.map_err(failed)?;
             if let Ok(id) = entry.file_name().into_string()
-                && id.len() == ID_LENGTH
-                && id.bytes().all(|letter| ID_LETTERS.contains(&letter))
+                && is_id(&id)
                 && entry.file_type().is_ok_and(|kind| kind.is_dir())
             {
                 runs.push(Run::new(id, entry.path()));
@@ -126,6 +143,10 @@ impl Store {
         runs.sort_by(|a, b| a.id().cmp(b.id()));
         Ok(runs)
     }
+}
+
+fn is_id(text: &str) -> bool {
+    text.len() == ID_LENGTH && text.bytes().all(|letter| ID_LETTERS.contains(&letter))
 }
 
 fn random_id() -> io::Result<String> {

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 /// The most bytes in one text field: a folder and a name of `PATH_MAX` each.
 pub const MAX_TEXT: usize = 8192;
 /// The most bytes in a list of words, counting one more for each word.
-const MAX_LIST: usize = 32 * 1024;
+pub(crate) const MAX_LIST: usize = 32 * 1024;
 /// No line is longer, even with every field at its bound and every byte escaped to six.
 pub(crate) const MAX_LINE: usize = 1024 * 1024;
 

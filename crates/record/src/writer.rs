@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::mac::{MacFile, Sealer};
 use crate::seal::Seal;
-use crate::store::{RECORD, SEAL, create_private};
+use crate::store::{MAC, RECORD, SEAL, create_private};
 use crate::text::{Printable, digest, first_link};
-use crate::{Event, FORMAT, Fault, Trace, Verdict};
+use crate::{Event, FORMAT, Fault, Inputs, Key, Trace, Verdict};
 
 /// How many bytes of harmless reads may wait for the next write.
 const MAX_WAITING: usize = 64 * 1024;
@@ -24,6 +25,8 @@ pub struct Writer {
     folder: PathBuf,
     file: File,
     seal: Seal,
+    mac: MacFile,
+    inputs: Option<Box<Inputs>>,
     trace: Option<Trace>,
     max_bytes: u64,
     /// Bytes in the chain, whether written or waiting.
@@ -47,12 +50,28 @@ struct Stamped<'a> {
 }
 
 impl Writer {
-    pub(crate) fn create(id: String, folder: PathBuf, max_bytes: u64) -> io::Result<Writer> {
+    pub(crate) fn create(id: String, folder: PathBuf, max_bytes: u64, key: &Key) -> io::Result<Writer> {
         // The lock comes first, so a record without a lock always belongs to a run that is over.
         let seal = Seal::hold(&folder.join(SEAL))?;
+        let mac = MacFile::create(&folder.join(MAC), Sealer::new(key, &id))?;
         let file = create_private(&folder.join(RECORD))?;
         let (waiting, prev, clock) = (Vec::new(), first_link(), (i64::MIN, String::new()));
-        Ok(Writer { id, folder, file, seal, trace: None, max_bytes, bytes: 0, waiting, seq: 0, prev, clock })
+        let (inputs, trace) = (None, None);
+        Ok(Writer {
+            id,
+            folder,
+            file,
+            seal,
+            mac,
+            inputs,
+            trace,
+            max_bytes,
+            bytes: 0,
+            waiting,
+            seq: 0,
+            prev,
+            clock,
+        })
     }
 
     pub fn id(&self) -> &str {
@@ -68,13 +87,21 @@ impl Writer {
         self.trace = Some(trace);
     }
 
+    /// Has the `start` event say what the policy was made from.
+    pub fn made_from(&mut self, inputs: Inputs) {
+        self.inputs = Some(Box::new(inputs));
+    }
+
     /// Cuts the event's text to its bounds, appends it and returns its `seq`. The line is in the file
     /// on return, unless it is a read that was not denied. An `exit` event seals the record.
     pub fn append(&mut self, event: &mut Event) -> Result<u64, Fault> {
+        if event.kind == "start" {
+            event.inputs = self.inputs.take();
+        }
         event.bound();
         let room = match &*event.kind {
             "start" | "exit" => u64::MAX,
-            "limit" | "flag" => self.max_bytes.saturating_add(RESERVE),
+            "limit" | "flag" | "held" => self.max_bytes.saturating_add(RESERVE),
             _ => self.max_bytes,
         };
         let start = self.waiting.len();
@@ -82,10 +109,11 @@ impl Writer {
             self.waiting.truncate(start);
             return Err(fault);
         }
-        let harmless =
-            event.kind == "read" && matches!(event.verdict, Some(Verdict::Allow | Verdict::Absent));
-        if !harmless || self.waiting.len() >= MAX_WAITING {
-            self.flush()?;
+        // File calls come by the thousand, so they are sealed with the next other event, or the next flush.
+        match (&*event.kind, event.verdict) {
+            ("read", Some(Verdict::Allow | Verdict::Absent)) if self.waiting.len() < MAX_WAITING => {}
+            ("write", Some(Verdict::Allow | Verdict::Absent)) => self.write()?,
+            _ => self.flush()?,
         }
         if event.kind == "exit" {
             self.seal.close(&self.prev).map_err(|cause| self.fault(&cause))?;
@@ -93,9 +121,18 @@ impl Writer {
         Ok(self.seq)
     }
 
+    /// Writes the lines that wait, and puts the keyed seal on all that is written.
+    pub fn flush(&mut self) -> Result<(), Fault> {
+        let written = self.write();
+        if self.waiting.is_empty() {
+            self.mac.cover(self.seq, &self.prev).map_err(|cause| self.fault(&cause))?;
+        }
+        written
+    }
+
     /// Writes the lines that wait. After a failure it goes on from the byte where it stopped, so
     /// the chain stays whole if the disk gains room before the run ends.
-    pub fn flush(&mut self) -> Result<(), Fault> {
+    fn write(&mut self) -> Result<(), Fault> {
         let mut copied = Ok(());
         while !self.waiting.is_empty() {
             match self.file.write(&self.waiting) {

@@ -1,0 +1,44 @@
+//! What a run's receipt will say of its policy. It is noted at the start, from the very bytes that were parsed.
+
+use std::path::Path;
+
+use stockade_policy::{Flag, Policy, Role};
+use stockade_record::{Input, Inputs};
+
+use super::Args;
+use crate::error::Result;
+
+pub fn inputs(args: &Args, policy: &Policy) -> Result<Inputs> {
+    let grants = &args.manifest.grants;
+    let profiles = grants.profiles()?;
+    let files =
+        policy.sources.iter().map(|source| Input::new(role(source.role), &source.path, &source.bytes));
+    // A tool's box is told only the paths of its parent's sources, whose record has their digests.
+    let files = files.filter(|_| !args.tool_box);
+    let texts = profiles.iter().map(|one| Input::new("profile", Path::new(one.name), one.text.as_bytes()));
+    let switches = [
+        ("--strict", args.strict),
+        ("--ask", args.ask),
+        ("--review", args.review),
+        ("--goal", args.goal.is_some()),
+    ];
+    let granted = grants.flags().map(|(flag, value)| {
+        let value = value.to_string_lossy();
+        // A variable's value may be a key, as a goal is a prompt.
+        let name = value.split('=').next().filter(|_| matches!(flag, Flag::Env));
+        format!("{}={}", flag.name(), name.unwrap_or(&value))
+    });
+    let flags = (switches.iter().filter(|(_, given)| *given).map(|(name, _)| name.to_string()))
+        .chain(profiles.iter().map(|profile| format!("--profile={}", profile.name)))
+        .chain(granted);
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    Ok(Inputs { version, sources: files.chain(texts).collect(), flags: flags.collect() })
+}
+
+fn role(role: Role) -> &'static str {
+    match role {
+        Role::Manifest => "manifest",
+        Role::Script => "script",
+        Role::Authority => "authority",
+    }
+}
