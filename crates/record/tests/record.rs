@@ -296,7 +296,7 @@ fn the_fixture_of_format_1_opens() {
 fn unknown_fields_kinds_and_words_are_read_but_a_newer_format_is_refused_by_name() {
     let (state, store) = store();
     let time = "2027-01-05T10:00:00Z";
-    let later = json!({"kind": "tool", "target": "send_mail", "verdict": "ask", "detail": {"to": ["a"]}});
+    let later = json!({"kind": "tool", "target": "send_mail", "verdict": "defer", "extra": {"to": ["a"]}});
     plant(&state, "222222", &chained(time, &[later, json!({"kind": "exit", "ending": "evicted"})]));
     let (targets, chain) = read(&store.find("2").unwrap()).unwrap();
     assert_eq!((targets, chain.broken), (vec!["send_mail".into(), String::new()], None));
