@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-use stockade_policy::{Policy, Subject};
+use stockade_policy::{Draft, Flag, Policy, Source, Subject};
 use stockade_record::path_text;
 
 use super::Shared;
@@ -47,9 +47,9 @@ impl Edit {
         let entry = host.authority(port.filter(|port| !WEB_PORTS.contains(port)));
         let edit = || {
             let before = Policy::parse(old.clone(), &source.path, caller)?;
-            let new = with_host(&old, &entry).ok_or_else(|| Error::new("its `network` is not a list"))?;
-            let after = Policy::parse(new.clone(), &source.path, caller)?;
-            Ok((before, (new, after)))
+            let mut draft = Draft::of(Source { bytes: old.clone(), ..source.clone() }, caller)?;
+            draft.apply(Flag::Host, entry.as_ref())?;
+            Ok((before, draft.finish()?))
         };
         let (before, (new, after)) = edit().map_err(|cause: Error| cannot(&cause))?;
         let (before, after) = (Review::new(&before, caller)?, Review::new(&after, caller)?);
@@ -81,13 +81,6 @@ impl Edit {
         let trusted = self.trust.is_some_and(|trust| trust.accept().is_ok());
         Ok(Edited { trusted, ..self.edited })
     }
-}
-
-fn with_host(old: &[u8], entry: &str) -> Option<String> {
-    let mut document: toml_edit::DocumentMut = str::from_utf8(old).ok()?.parse().ok()?;
-    let table = document.entry("capabilities").or_insert(toml_edit::table()).as_table_like_mut()?;
-    table.entry("network").or_insert(toml_edit::value(toml_edit::Array::new())).as_array_mut()?.push(entry);
-    Some(document.to_string())
 }
 
 /// Follows no link, as the program may have made one since the run began.
