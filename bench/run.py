@@ -20,13 +20,14 @@ from pathlib import Path
 import cases
 import gateway
 import inspected
+import leak
 import place
 import review
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGES = ["bwrap=bubblewrap", "curl=curl", "git=git", "ip=iproute2", "nginx=nginx-light", "openssl=openssl"]
-PACKAGES += ["gcc=build-essential", "strace=strace", "/usr/bin/python3=python3"]
-PARTS = {"box": cases, "gateway": gateway, "inspected": inspected, "review": review}
+PACKAGES += ["gcc=build-essential", "strace=strace", "/usr/bin/python3=python3", "npm=npm", "/usr/bin/pip3=python3-pip"]
+PARTS = {"box": cases, "gateway": gateway, "inspected": inspected, "leak": leak, "review": review}
 
 
 def build() -> Path:

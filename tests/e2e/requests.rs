@@ -1,7 +1,7 @@
 //! HTTP, GraphQL and git rules.
 
 mod fixes;
-mod git;
+pub mod git;
 mod github;
 mod graphql;
 mod http;

@@ -45,13 +45,14 @@ impl Outgoing {
     }
 
     /// Takes the request's step, given what the rules decided. Afterwards `body` is the one to send, or else
-    /// what is left unread. Secrets go in later, so neither a person nor the meter sees one.
+    /// what is left unread. Secrets go in later, so neither a person nor the meter sees one. `remarks` are lines for the person.
     pub(crate) async fn start(
         &self,
         site: &Site,
         head: &mut Parts,
         body: &mut Body,
         decision: Decision,
+        remarks: impl FnOnce() -> String,
     ) -> Result<(), Stopped> {
         let Outgoing { shared, actor, subject, .. } = self;
         let mut decision = shared.gate.judge(subject, decision);
@@ -76,7 +77,8 @@ impl Outgoing {
             };
             decision = objection.unwrap_or(decision);
         }
-        let text = asking::head_text(&format!("{} {site}{}", head.method, head.uri), &head.headers);
+        let text =
+            asking::head_text(&format!("{} {site}{}", head.method, head.uri), &head.headers) + &remarks();
         let pending = shared.gate.hold(actor, subject, decision, || part.shown(&text, 0));
         asking::wait(pending).await.map_err(Stopped::Denied)?;
         let rest = tap.filter(|_| !part.is_last).map(|tap| Rest::new(self, std::mem::take(body), tap, text));

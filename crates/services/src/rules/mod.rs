@@ -19,7 +19,9 @@ use hyper::header::AUTHORIZATION;
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 use stockade_gate::Actor;
-use stockade_policy::{Content, Decision, Found, Needs, Rules, Site, Subject, Url, Verdict, http_method};
+use stockade_policy::{
+    Content, Decision, Found, Needs, Rules, Site, Subject, Url, Verdict, http_method, printable,
+};
 
 use self::buffer::Buffered;
 use self::push::Push;
@@ -59,12 +61,13 @@ pub(crate) async fn check(
     let rules = &*shared.gate.dial_rules(&site.host, site.port);
     let (mut body, mut push) = (Buffered::new(body), None);
 
+    let subject = Subject::Http { method: method.clone(), url: url.clone() };
+    let is_listed = rules.lists_requests_to(&site.host, site.port);
     // A host that only has a secret gets each request as it was written.
-    let judged = match rules.has_request_rules(&site.host, site.port) {
+    let judged = match rules.has_request_rules(&site.host, site.port) || is_listed {
         true => judge(rules, &method, &url, &mut head, &mut body, &mut push).await,
         false => Ok(rules.request(&method, &url, &Content::Unread)),
     };
-    let subject = Subject::Http { method, url };
     let decision = match judged {
         Ok(decision) => decision,
         Err(Unread::Refused(reason)) => Decision {
@@ -84,7 +87,10 @@ pub(crate) async fn check(
         return Err(push::result(full("")));
     }
     let (outgoing, mut body) = (Outgoing::new(shared, actor, subject), body.into_body());
-    let started = outgoing.start(site, &mut head, &mut body, decision).await;
+    // A pack is not text, so it is shown in base64.
+    let updates = push.iter().flat_map(|push| &push.updates);
+    let remarks = || updates.map(|update| format!("(changes {})\n", printable(update.name()))).collect();
+    let started = outgoing.start(site, &mut head, &mut body, decision, remarks).await;
     // git's probe asks whether its push will need a password. Not if it has one, or is sure to be refused.
     let is_moot = || {
         head.headers.contains_key(AUTHORIZATION)
