@@ -30,7 +30,8 @@ SCHEMA = {
     "properties": {"name": {"type": "string", "x-mcp-header": "Name"}, "address": {"$ref": "#/$defs/address"}},
     "additionalProperties": False,
 }
-NAMES = "echo read write connect crash hang flood huge ask change forget stockade_could".split() + list(FIXED)
+NAMES = ["echo", "read", "write", "connect", "crash", "hang", "flood", "huge", "ask", "change", "forget"]
+NAMES += ["stockade_could", *FIXED]
 version = "first"
 
 
