@@ -72,6 +72,9 @@ impl Boxes {
         let hidden = ours.map(|path| &path.value).chain(holders.map(|source| &source.path));
         let hidden: Vec<OsString> = hidden.map(OsString::from).collect();
         orders.iter_mut().for_each(|order| order.withheld.clone_from(&hidden));
+        for order in orders.iter().filter(|order| survey.review && !order.fs_write.is_empty()) {
+            survey.warnings.push(format!("--review does not hold what [tools.{}] writes", order.table));
+        }
         let faults = code::secure(survey, caller, &mut orders)?;
         let decided =
             |(order, fault): (Order, Option<_>)| (order.table.clone(), fault.map_or(Ok(order), Err));
@@ -132,8 +135,8 @@ impl ToolBoxes for Boxes {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("stockade").args(["run", "--tool-box"]).current_dir("/").process_group(0);
         stockade_sandbox::unblock_signals_in(&mut command);
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = spawn_for_life(command)?;
         let streams = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let child = Arc::new(Mutex::new(child));
         started.push(Started { table: table.to_owned(), child: Arc::clone(&child), words });
