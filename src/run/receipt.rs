@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use stockade_policy::{Flag, Policy, Role};
-use stockade_record::{Input, Inputs};
+use serde_json::{Map, Value, json};
+use stockade_policy::{Flag, Limits, Money, Policy, Role};
+use stockade_record::{Cost, Input, Inputs};
 
 use super::Args;
 use crate::error::Result;
@@ -31,8 +32,23 @@ pub fn inputs(args: &Args, policy: &Policy) -> Result<Inputs> {
     let flags = (switches.iter().filter(|(_, given)| *given).map(|(name, _)| name.to_string()))
         .chain(profiles.iter().map(|profile| format!("--profile={}", profile.name)))
         .chain(granted);
-    let version = env!("CARGO_PKG_VERSION").to_owned();
-    Ok(Inputs { version, sources: files.chain(texts).collect(), flags: flags.collect() })
+    let (version, budget) = (env!("CARGO_PKG_VERSION").to_owned(), budget(&policy.limits));
+    Ok(Inputs { version, sources: files.chain(texts).collect(), flags: flags.collect(), budget })
+}
+
+fn budget(limits: &Limits) -> Map<String, Value> {
+    let dollars = |limit: Option<Money>| json!(limit.map(|money| Cost(money.0)));
+    let all = [
+        ("max_steps", json!(limits.max_steps)),
+        ("max_tokens", json!(limits.max_tokens)),
+        ("max_cost_usd", dollars(limits.max_cost_usd)),
+        ("max_cost_usd_per_day", dollars(limits.max_cost_usd_per_day)),
+        ("max_cost_usd_per_month", dollars(limits.max_cost_usd_per_month)),
+    ];
+    all.into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key.to_owned(), value))
+        .collect()
 }
 
 fn role(role: Role) -> &'static str {

@@ -38,7 +38,10 @@ ask m; sh -c 'uname > made'; curl -s --noproxy '*' http://docs.test/; curl -s ht
         )
     };
     let world = World::new();
-    world.write("../base.toml", "[agent]\nname = 'builder'\n[policy]\non_denial = 'warn'\n");
+    world.write(
+        "../base.toml",
+        "[agent]\nname = 'builder'\n[policy]\non_denial = 'warn'\n[limits]\nmax_cost_usd = 2.5\n",
+    );
     world.manifest(format!(
         "extends = ['./base.toml']\n[capabilities]\nfs_write = ['work']\nnetwork = ['docs.test']\n\
          [network]\nresolve = {{ 'docs.test' = '127.0.0.1:{}' }}\n{}{}",
@@ -106,6 +109,7 @@ fn an_independent_library_verifies_a_receipt_that_tells_what_the_run_did() {
         said["inputs"]["sources"].as_array().unwrap().iter().map(|one| &one["sha256"]).collect();
     assert_eq!(json!(listed), json!(sources));
     assert_eq!(said["inputs"]["flags"], json!(["--profile=go", "--env=PASSWORD", "--timeout=90"]));
+    assert_eq!(said["inputs"]["budget"], json!({"max_cost_usd": 2.5}));
     for field in ["command", "backend", "layers", "agent", "cwd", "manifest"] {
         assert!(said[field] == events[0][field] && !said[field].is_null(), "{field} in {said}");
     }
@@ -226,7 +230,7 @@ fn a_receipt_holds_the_digests_of_held_changes_and_none_of_a_rewritten_list() {
         changes,
         json!([[world.path("made"), "added", digest(b"new\n")], [world.path("old"), "deleted", null]])
     );
-    world.stockade(&["apply", "last"]).ok();
+    assert!(stockade_held::discard(stored(&world, "").as_ref()).unwrap());
     assert_eq!(predicate(&world), said);
 
     let list = stored(&world, "held/changes.json");

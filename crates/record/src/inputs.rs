@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::text::{MAX_LIST, cut_list, digest, path_text};
 
@@ -17,6 +18,9 @@ pub struct Inputs {
     pub sources: Vec<Input>,
     /// What went on top, as `--name` or `--name=value`.
     pub flags: Vec<String>,
+    /// The budgets that were set, by their keys in `[limits]`.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub budget: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

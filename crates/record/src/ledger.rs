@@ -87,8 +87,26 @@ impl Ledger {
         }
     }
 
+    /// What each day of this month has taken, with what calls hold. It makes and locks nothing.
+    pub fn days(&self, today: Date) -> Result<BTreeMap<i8, u64>, Error> {
+        if !self.path(today).exists() {
+            return Ok(BTreeMap::new());
+        }
+        let mut month = self.open(today)?;
+        month.read_on().map_err(|cause| Error::io("read", &month.path, cause))?;
+        for (day, amount) in month.open.into_values() {
+            let spent = month.spent.entry(day).or_default();
+            *spent = spent.saturating_add(amount);
+        }
+        Ok(month.spent)
+    }
+
+    fn path(&self, today: Date) -> PathBuf {
+        self.folder.join(format!("{:04}-{:02}.jsonl", today.year(), today.month()))
+    }
+
     fn open(&self, today: Date) -> Result<Month, Error> {
-        let path = self.folder.join(format!("{:04}-{:02}.jsonl", today.year(), today.month()));
+        let path = self.path(today);
         let file = DirBuilder::new()
             .mode(0o700)
             .recursive(true)

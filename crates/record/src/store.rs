@@ -124,7 +124,7 @@ impl Store {
     }
 
     /// In order of id. Only a real folder named like an id is a run: `prune` must touch nothing else.
-    fn runs(&self) -> Result<Vec<Run>, Error> {
+    pub fn runs(&self) -> Result<Vec<Run>, Error> {
         let failed = |cause| Error::io("list", &self.runs, cause);
         let entries = match fs::read_dir(&self.runs) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
