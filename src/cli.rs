@@ -8,8 +8,8 @@ use stockade_policy::Caller;
 use stockade_sandbox::Sandbox;
 
 use crate::commands::{
-    agent, approvals, audit, backends, could, init, key, profiles, prune, receipt, runs, schema, show, stop,
-    suggest, trace, trust, verify,
+    agent, apply, approvals, audit, backends, could, diff, discard, init, key, profiles, prune, receipt,
+    runs, schema, show, stop, suggest, trace, trust, verify,
 };
 use crate::error::{Error, Result};
 use crate::{output, run};
@@ -17,7 +17,7 @@ use crate::{output, run};
 const ERROR: u8 = 2;
 
 /// Commands that are refused by name, so that nobody takes them for a slip of the hand.
-const NOT_BUILT: &[&str] = &["diff", "apply", "discard", "ui", "fleet", "import", "export"];
+const NOT_BUILT: &[&str] = &["ui", "fleet", "import", "export"];
 
 /// Runs an AI agent's own program in a box, and hands in only what a manifest declares.
 #[derive(Parser)]
@@ -68,6 +68,12 @@ enum Command {
     Verify(verify::Args),
     /// Print the public key that checks this machine's receipts
     Key(key::Args),
+    /// Show the changes that `run --review` holds
+    Diff(diff::Args),
+    /// Put held changes into the real folders
+    Apply(apply::Args),
+    /// Drop held changes
+    Discard(discard::Args),
     /// End a live run
     Stop(stop::Args),
     /// Remove old runs
@@ -131,6 +137,9 @@ fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>)
         Command::Receipt(args) => receipt::run(args, caller),
         Command::Verify(args) => verify::run(args, caller),
         Command::Key(args) => key::run(args, caller),
+        Command::Diff(args) => diff::run(args, caller),
+        Command::Apply(args) => apply::run(args, caller),
+        Command::Discard(args) => discard::run(args, caller),
         Command::Stop(args) => stop::run(args, caller),
         Command::Prune(args) => prune::run(args, caller),
     }

@@ -1,10 +1,13 @@
 //! One module for each command but `run`.
 
 pub mod agent;
+pub mod apply;
 pub mod approvals;
 pub mod audit;
 pub mod backends;
 pub mod could;
+pub mod diff;
+pub mod discard;
 pub mod init;
 pub mod key;
 pub mod profiles;

@@ -1,9 +1,9 @@
-//! `stockade prune`: removes kept runs, but never a live one.
+//! `stockade prune`: removes kept runs, but never a live one, nor unasked one that holds changes.
 
 use jiff::Timestamp;
 use serde::Serialize;
 use stockade_policy::Caller;
-use stockade_record::{Overview, Store};
+use stockade_record::{Overview, Run, Store};
 
 use crate::error::Result;
 use crate::output;
@@ -23,6 +23,9 @@ pub struct Args {
     /// Remove every run that has ended
     #[arg(long, conflicts_with_all = ["older_than", "keep"])]
     all: bool,
+    /// Also remove the runs that hold changes which were never applied
+    #[arg(long)]
+    discard: bool,
     /// Say what would be removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
@@ -38,6 +41,7 @@ struct Report {
     removed: Vec<String>,
     kept: Vec<String>,
     running: Vec<String>,
+    held: Vec<String>,
     failed: Vec<String>,
 }
 
@@ -48,9 +52,10 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         let list = match run.is_live() {
             Ok(true) => Ok(&mut report.running),
             _ if !args.drops(&overview, newer, now) => Ok(&mut report.kept),
+            Ok(false) if !args.discard && stockade_held::is_waiting(run.folder()) => Ok(&mut report.held),
             Ok(false) if args.dry_run => Ok(&mut report.removed),
-            Ok(false) => run.remove().map(|()| &mut report.removed),
-            Err(problem) => Err(problem),
+            Ok(false) => remove(&run).map(|()| &mut report.removed),
+            Err(problem) => Err(problem.into()),
         };
         match list {
             Ok(list) => list.push(overview.id),
@@ -66,6 +71,14 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         output::print(&report.words(&args))?;
     }
     Ok(u8::from(!report.failed.is_empty()))
+}
+
+/// What a program left may be of any depth and mode, so it goes first, by its own means.
+fn remove(run: &Run) -> Result<()> {
+    if run.folder().exists() {
+        stockade_held::discard(run.folder())?;
+    }
+    Ok(run.remove()?)
 }
 
 impl Args {
@@ -97,6 +110,12 @@ impl Report {
         }
         if !self.running.is_empty() {
             words += &format!("{kept} {} still running; `stockade stop RUN` ends one\n", runs(&self.running));
+        }
+        if !self.held.is_empty() {
+            let how =
+                "`stockade apply RUN` or `stockade discard RUN` settles one, and --discard removes them";
+            words += &format!("{kept} {} with changes that were not applied; {how}\n", runs(&self.held));
+            words.extend(self.held.iter().map(|id| format!("  {id}\n")));
         }
         words
     }

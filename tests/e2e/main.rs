@@ -28,6 +28,7 @@ mod flow;
 mod gateway;
 mod git;
 mod harness;
+mod held;
 mod hosts;
 mod init;
 mod inspect;

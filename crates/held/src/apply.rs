@@ -16,7 +16,6 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, RenameFlags};
 use rustix::io::Errno;
-use stockade_host::BoxLinks;
 
 use crate::change::is;
 use crate::check::{Plan, Step};
@@ -96,13 +95,13 @@ impl Changes {
         for (folder, mode) in &modes {
             set_folder_mode(folder, mode | 0o300).doing("make writable", folder)?;
         }
-        // Only `tidy` ends these, so that they last beyond a kill.
-        let _links = box_links(&self.store, &progress)?;
         let mut work = Work { changes: self, prefix: &progress.prefix.clone(), kept: Vec::new() };
-        work.stage(&todo)?;
-        progress.begun.extend(todo.iter().map(|step| step.place));
-        self.store.write(PROGRESS, &progress)?;
-        work.commit(&todo)?;
+        as_a_box(&self.store, &progress.linked.clone(), || {
+            work.stage(&todo)?;
+            progress.begun.extend(todo.iter().map(|step| step.place));
+            self.store.write(PROGRESS, &progress)?;
+            work.commit(&todo)
+        })?;
 
         let mut done: BTreeSet<usize> = plan.steps.iter().map(|step| step.place).collect();
         // A folder's deletion stays held as long as something in it does.
@@ -118,7 +117,7 @@ impl Changes {
             todo.iter().filter_map(|step| Some((step.path, step.new.filter(|it| it.what == What::Folder)?)));
         modes.extend(folders.map(|(path, new)| (path, new.mode)));
         progress.modes = in_order(&modes);
-        progress.staging.clear();
+        (progress.staging, progress.linked) = (Vec::new(), Vec::new());
         self.store.write(PROGRESS, &progress)?;
         let kept = work.kept.iter().map(|step| step.path.to_owned()).collect();
         Ok(Applied { changes: done.into_iter().collect(), skipped: plan.conflicts, kept })
@@ -147,23 +146,17 @@ pub(crate) fn tidy(store: &Store, progress: &mut Progress) -> Result<()> {
             result => result.doing("set the mode of", path)?,
         }
     }
-    for links in box_links(store, progress)? {
-        links.end().doing("write the link ledger in", store.state())?;
-    }
+    // A killed apply left its entries open, and the next to end closes them.
+    as_a_box(store, &progress.linked, || Ok(()))?;
     let (applied, begun) = (std::mem::take(&mut progress.applied), std::mem::take(&mut progress.begun));
     *progress = Progress { applied, begun, discarded: progress.discarded, ..Progress::default() };
     store.write(PROGRESS, progress)
 }
 
 /// The links are the program's, so later runs must not follow them out of their folder.
-fn box_links(store: &Store, progress: &Progress) -> Result<Vec<BoxLinks>> {
-    let begin = |root: &Stored| BoxLinks::begin(store.state(), &root.0);
-    progress
-        .linked
-        .iter()
-        .map(begin)
-        .collect::<io::Result<_>>()
-        .doing("write the link ledger in", store.state())
+fn as_a_box(store: &Store, roots: &[Stored], work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let roots: Vec<_> = roots.iter().map(|root| root.0.clone()).collect();
+    stockade_host::as_a_box(store.state(), &roots, work)?
 }
 
 fn prefix() -> io::Result<String> {
@@ -241,6 +234,9 @@ impl<'a> Work<'a> {
                 // A file written in the run is new to the real folder now. An older time was put there on purpose.
                 if let Some(time) = step.change.time.filter(|time| *time < self.changes.setup.start) {
                     disk::set_time(folder, name, time)?;
+                }
+                if let Ok(old) = disk::file(fs::CWD, step.path) {
+                    copy_attributes(&old, &file);
                 }
                 flush.add(file.into())?;
             }
@@ -350,4 +346,21 @@ fn still_as_found(folder: &OwnedFd, step: &Step) -> io::Result<()> {
         return Err(io::Error::other("it changed while the changes were being applied"));
     }
     Ok(())
+}
+
+/// A replaced file keeps its access list and its user's attributes, where that can be done. It gets none of the program's.
+fn copy_attributes(from: &std::fs::File, to: &std::fs::File) {
+    const MAX_BYTES: usize = 65536;
+    let mut names = vec![0; MAX_BYTES];
+    let length = fs::flistxattr(from, names.as_mut_slice()).unwrap_or(0);
+    names.truncate(length);
+    for name in names.split(|&byte| byte == 0) {
+        if name.starts_with(b"user.") || name == b"system.posix_acl_access" {
+            let mut value = vec![0; MAX_BYTES];
+            if let Ok(length) = fs::fgetxattr(from, name, value.as_mut_slice()) {
+                value.truncate(length);
+                let _ = fs::fsetxattr(to, name, &value, fs::XattrFlags::empty());
+            }
+        }
+    }
 }

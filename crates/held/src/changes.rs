@@ -129,7 +129,7 @@ impl Changes {
 /// Drops what a run still holds, even if its changes cannot be listed. Says whether it was under review.
 pub fn discard(run_folder: &Path) -> Result<bool> {
     let store = Store::of(run_folder)?;
-    Ok(store.path(RUN).exists() && drop_held(&store).map(|()| true)?)
+    Ok(store.0.exists() && drop_held(&store).map(|()| true)?)
 }
 
 fn drop_held(store: &Store) -> Result<()> {

@@ -36,6 +36,8 @@ pub enum Error {
         shown(.0)
     )]
     Altered(PathBuf),
+    #[error(transparent)]
+    Ledger(#[from] stockade_host::Error),
     /// Nothing was applied.
     #[error("nothing was applied, because of:{}", named(.0))]
     Conflicts(Vec<Conflict>),

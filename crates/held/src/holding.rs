@@ -1,7 +1,7 @@
 //! The run's side: gives the box something to write in place of the real folders.
 
 use std::ffi::OsStr;
-use std::fs::{DirBuilder, File};
+use std::fs::DirBuilder;
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::{self, Meta, Time};
 use crate::error::Doing;
-use crate::store::{RUN, Root, Setup, Store, Stored};
+use crate::store::{Lock, RUN, Root, Setup, Store, Stored};
 use crate::{Changes, Result, What, copy, index};
 
 pub(crate) const UPPER: &str = "upper";
@@ -36,7 +36,7 @@ pub struct Layer {
 pub struct Holding {
     store: Store,
     setup: Setup,
-    lock: File,
+    lock: Lock,
     layers: usize,
 }
 
@@ -47,7 +47,7 @@ impl Holding {
         make_folder(&store.0)?;
         let lock = store.lock()?;
         let setup =
-            Setup { start: Time::now(&lock).doing("read the time in", &store.0)?, ..Setup::default() };
+            Setup { start: Time::now(&lock.0).doing("read the time in", &store.0)?, ..Setup::default() };
         store.write(RUN, &setup)?;
         Ok(Holding { store, setup, lock, layers: 0 })
     }
@@ -84,7 +84,7 @@ impl Holding {
             How::Overlay => make_overlay(&folder, &meta).doing("make an overlay for", root)?,
             How::Copy => {
                 let files = copy::tree(root, &folder, &spared, self.store.state())?;
-                let at = Time::now(&self.lock).doing("read the time in", &self.store.0)?;
+                let at = Time::now(&self.lock.0).doing("read the time in", &self.store.0)?;
                 Store(folder).write(copy::COPIED, &copy::Copied { at, files })?;
             }
         }

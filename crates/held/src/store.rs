@@ -92,6 +92,15 @@ struct Version {
     v: u64,
 }
 
+pub(crate) struct Lock(pub File);
+
+impl Drop for Lock {
+    /// Closing is not enough while a child that has just been forked shares the descriptor.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Store(pub PathBuf);
 
@@ -114,11 +123,11 @@ impl Store {
         self.0.ancestors().nth(3).unwrap_or(&self.0)
     }
 
-    pub fn lock(&self) -> Result<File> {
+    pub fn lock(&self) -> Result<Lock> {
         let path = self.path("lock");
         let file = File::options().append(true).create(true).mode(0o600).open(&path).doing("open", &path)?;
         match file.try_lock() {
-            Ok(()) => Ok(file),
+            Ok(()) => Ok(Lock(file)),
             Err(TryLockError::WouldBlock) => Err(Error::Busy),
             Err(TryLockError::Error(cause)) => Err(cause).doing("lock", &path),
         }

@@ -4,7 +4,6 @@ use std::io;
 use std::path::Path;
 
 use crate::later::RUNS_LATER;
-use crate::ledger::Interval;
 
 /// What outside the box may run a file that it reaches through a link at `path`, such as `.vscode`.
 pub fn why_followed_later(path: &Path) -> Option<&'static str> {
@@ -18,18 +17,4 @@ pub fn why_followed_later(path: &Path) -> Option<&'static str> {
 /// Removes a folder that a boxed program filled, whatever its depth, modes and links.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     crate::wipe::wipe(path)
-}
-
-/// While this lasts, links made in a folder count as a boxed program's. If it is dropped, so do all later ones,
-/// until another for that folder ends.
-pub struct BoxLinks(Interval);
-
-impl BoxLinks {
-    pub fn begin(state: &Path, folder: &Path) -> io::Result<BoxLinks> {
-        Interval::open(state, folder).map(BoxLinks)
-    }
-
-    pub fn end(self) -> io::Result<()> {
-        self.0.close()
-    }
 }

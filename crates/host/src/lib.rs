@@ -28,7 +28,7 @@ mod toolchains;
 mod watch;
 mod wipe;
 
-pub use applying::{BoxLinks, remove_tree, why_followed_later};
+pub use applying::{remove_tree, why_followed_later};
 pub use command::interpreter;
 pub use disk::{HostFiles, check_links};
 pub use error::{CommandError, Error};
