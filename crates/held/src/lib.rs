@@ -18,6 +18,7 @@ mod marks;
 mod patch;
 mod scan;
 mod store;
+mod work;
 
 pub use apply::{Applied, Choice};
 pub use change::{Change, Kind, LeftOut, Node, State, What};

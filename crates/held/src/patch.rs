@@ -11,6 +11,7 @@ use crate::{Change, Changes, Error, Kind, Node, Result, State, What, content, di
 
 /// The largest file that is compared line by line.
 const MAX_BYTES: u64 = 8 << 20;
+const MAX_LINES: usize = 250_000;
 /// After so long on one file, the patch is still right but no longer the shortest.
 const PATIENCE: Duration = Duration::from_millis(500);
 const CONTEXT: usize = 3;
@@ -71,7 +72,8 @@ impl Changes {
         if (is_binary(&old) || is_binary(&new)) && change.runs_later.is_none() {
             return Ok(Patch::Binary);
         }
-        Ok(Patch::Text(hunks(&old, &new)))
+        let is_long = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'\n').count() > MAX_LINES;
+        Ok(if is_long(&old) || is_long(&new) { Patch::TooLarge } else { Patch::Text(hunks(&old, &new)) })
     }
 
     fn new_bytes(&self, change: &Change) -> Result<Option<Vec<u8>>> {

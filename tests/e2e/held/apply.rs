@@ -209,3 +209,17 @@ fn version_1_still_reads() {
     );
     assert!(changes.is_interrupted());
 }
+
+#[test]
+fn a_replaced_file_keeps_its_attributes_and_a_written_one_is_new_to_make() {
+    let python = crate::support::PYTHON;
+    let world =
+        filled(&format!("echo 1 > a; {python} -c 'import os; os.setxattr(\"a\", \"user.mine\", b\"1\")'"));
+    let theirs = format!("{python} -c 'import os; os.setxattr(\"a\", \"user.theirs\", b\"1\")'");
+    hold(&world, How::Overlay, &format!("echo 2 > a; {theirs}; touch -d @1000 old"));
+    sh(&world, "touch built; sleep 0.02").ok();
+    apply(&world, &[]).ok();
+    let script =
+        format!("test a -nt built; stat -c %Y old; {python} -c 'import os; print(os.listxattr(\"a\"))'");
+    sh(&world, &script).ok().stdout_has("1000\n").stdout_has("user.mine").stdout_lacks("theirs");
+}

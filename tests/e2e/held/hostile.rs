@@ -56,11 +56,14 @@ fn odd_files_are_applied_or_named() {
         let script = format!(
             "cp /bin/true suid; chmod 6755 suid; mkdir sgid; chmod 2755 sgid; mkfifo pipe; echo 1 > one; ln one two
             mkdir -p shut/in; echo 1 > shut/in/file; chmod 0 shut/in/file shut/in shut
-            truncate -s 1T hole; echo end >> hole; {PYTHON} -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"socket\")'"
+            yes '' | head -n 250001 > lines; truncate -s 1T hole; echo end >> hole; {PYTHON} -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"socket\")'"
         );
         hold(world, how, &script);
         let shown = world.stockade(&["diff", "last"]).ok();
-        shown.stdout_has("too large to show").stderr_has("socket: it is a socket or a device");
+        shown
+            .stdout_has("b/hole differ, and are too large")
+            .stdout_has("b/lines differ, and are too large")
+            .stderr_has("socket: it is a socket or a device");
         apply(world, &[]).ok();
         let stat = "stat -c '%n %a %F' suid sgid pipe shut; test one -ef two; tail -c 4 hole; test $(du -k hole | cut -f1) -lt 999
             chmod 700 shut shut/in; stat -c %a shut/in/file";
