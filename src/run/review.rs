@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use stockade_gate::Gate;
 use stockade_held::{Holding, How, Layer};
 use stockade_host::Survey;
-use stockade_policy::{Place, Policy, View};
+use stockade_policy::{Place, Policy, Transport, View, printable};
 use stockade_sandbox::{Call, Observer, Overlay, Plan, Request, Sandbox, Source, Use};
 
 use self::inspect::Findings;
@@ -74,6 +74,12 @@ impl Review {
         if view.entries.values().any(|entry| matches!(entry.place, Place::Kept(_))) {
             say("--review does not hold changes to the persistent home".to_owned());
         }
+        for tool in &survey.rules.policy.tools {
+            if matches!(&tool.transport, Transport::Stdio { capabilities, .. } if !capabilities.fs_write.is_empty())
+            {
+                say(format!("--review does not hold what the tool server `{}` writes", tool.name));
+            }
+        }
         Ok(Review { holding })
     }
 
@@ -86,15 +92,23 @@ impl Review {
         })?;
         let count = changes.list().len() as u64;
         gate.held(count, changes.digest());
+        let left_out = match changes.left_out() {
+            ([first, ..], all) => {
+                let (things, path) =
+                    (counted(all, "thing"), printable(&first.path.to_string_lossy()).into_owned());
+                format!("\n  {things} could not be held, such as {path}: {}", first.reason)
+            }
+            _ => String::new(),
+        };
         if count == 0 {
-            return Ok(format!("run {run} changed no file, so nothing is held"));
+            return Ok(format!("nothing is held from run {run}{left_out}"));
         }
         let later = match changes.list().iter().filter(|change| change.runs_later.is_some()).count() {
             0 => String::new(),
             later => format!("; {later} would later run outside the box"),
         };
         Ok(format!(
-            "run {run} holds {}{later}\n  see      stockade diff {run}\n  apply    stockade apply {run}\n  \
+            "run {run} holds {}{later}{left_out}\n  see      stockade diff {run}\n  apply    stockade apply {run}\n  \
              discard  stockade discard {run}",
             counted(count, "change")
         ))
@@ -146,7 +160,9 @@ pub fn prepare_rename(observer: &Observer, files: &Files, call: &Call) {
     };
     let mount = |path: &Path| files.gate.rules().view.covering(path.parent()?).map(|(at, _)| at);
     let [from, to] = found.as_slice() else { return };
-    if from.path == to.path || mount(&from.path) != mount(&to.path) {
+    let has_folder = to.path.parent().is_some_and(|folder| files.tree.metadata(folder).is_ok());
+    // These calls fail or do nothing, so a rebuild would be in vain.
+    if to.path.starts_with(&from.path) || !has_folder || mount(&from.path) != mount(&to.path) {
         return;
     }
     for (operand, at) in operands.iter().zip([from, to]) {

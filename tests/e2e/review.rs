@@ -213,6 +213,16 @@ fn a_persistent_home_is_not_held_and_the_run_says_so() {
 }
 
 #[test]
+fn what_cannot_be_held_is_named() {
+    let world = World::new();
+    let bind = format!("{PYTHON} -ISc \"import socket; socket.socket(socket.AF_UNIX).bind('socket')\"");
+    Way::Overlay.review(&world, &[], &bind).stderr_has("1 thing could not be held");
+    let server = "[tools.notes]\ncommand = ['cat']\ncapabilities = { fs_write = ['outside'] }\n";
+    world.manifest(format!("[capabilities]\nfs_write = ['work']\n{server}"));
+    Way::Overlay.review(&world, &[], "true").stderr_has("does not hold what the tool server `notes` writes");
+}
+
+#[test]
 fn a_killed_supervisor_leaves_the_files_untouched_and_the_changes_held() {
     for way in Way::BOTH {
         let world = way.world();

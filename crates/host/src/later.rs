@@ -100,21 +100,7 @@ fn is_listed(name: &[u8]) -> bool {
     RUNS_LATER.iter().flat_map(|(_, names)| *names).any(|listed| listed.as_bytes() == name)
 }
 
-/// What would run the file at `path`, or act on it. Nothing guards a change that is held, so this also knows
-/// the parts of a git folder that the guard otherwise sees to.
+/// What would run the file at `path`, or act on it.
 pub fn why_runs_later(path: &Path) -> Option<&'static str> {
-    let mut inside = path.iter().skip_while(|name| *name != ".git").skip(1).map(OsStr::as_bytes).peekable();
-    let in_git = match inside.next() {
-        Some(b"modules" | b"worktrees") => {
-            let names: Vec<_> = inside.collect();
-            names.last().is_some_and(|last| {
-                matches!(*last, b"config" | b"config.worktree" | b"commondir" | b"git-rebase-todo" | b"hooks")
-                    || names.contains(&&b"hooks"[..]) && !last.ends_with(b".sample")
-            })
-        }
-        Some(b"hooks") => inside.peek().is_none(),
-        Some(b"rebase-merge") => inside.next() == Some(b"git-rebase-todo"),
-        _ => false,
-    };
-    classify(path).map(|(_, reason)| reason).or(in_git.then_some(REPOSITORY))
+    classify(path).map(|(_, reason)| reason)
 }
