@@ -90,8 +90,9 @@ impl Review {
                 "your files are untouched; try `stockade diff {run}`, or `stockade discard {run}`"
             ))
         })?;
-        let count = changes.list().len() as u64;
-        gate.held(count, changes.digest());
+        gate.held(changes.list().len() as u64, changes.digest());
+        // As many as `diff` shows.
+        let count = changes.list().iter().filter(|change| !change.implied).count() as u64;
         let left_out = match changes.left_out() {
             ([first, ..], all) => {
                 let (things, path) =
