@@ -10,7 +10,7 @@ use crate::host::{authority_of, parse_port};
 use crate::manifest::expand_path;
 use crate::requests::HttpPattern;
 use crate::subject::split_kind;
-use crate::{Caller, Error, Host, RequestPattern, Subject, resolve};
+use crate::{Caller, Error, Host, Subject, resolve};
 
 /// With the bound on a path, this bounds the time of one match.
 const MAX_PATTERN: usize = 512;
@@ -36,8 +36,8 @@ enum Target {
         port: Option<u16>,
     },
     Name(String),
-    /// With its two halves: a `Host` target, and the method and path.
-    Http(HttpPattern, Box<(Target, RequestPattern)>),
+    /// A `Host` target, and which requests to it.
+    Http(Box<Target>, HttpPattern),
 }
 
 impl Pattern {
@@ -49,7 +49,10 @@ impl Pattern {
         let (kind, target) = split_kind(text.trim())?;
         let target = match (kind, target.trim()) {
             ("host", text) => host(text)?,
-            ("http", text) => http(HttpPattern::parse(text)?)?,
+            ("http", text) => {
+                let (requests, authority) = HttpPattern::parse(text)?;
+                Target::Http(Box::new(host(authority)?), requests)
+            }
             ("exec", name) if !name.contains(['/', '$']) => {
                 Target::Path { base: "/".into(), glob: format!("**/{name}") }
             }
@@ -75,7 +78,11 @@ impl Pattern {
                 names.split(',').any(|name| name_matches(glob, name.trim()))
             }
             (Target::Name(glob), _) => name_matches(glob, &subject.target()),
-            (Target::Http(pattern, _), Subject::Http { method, url }) => pattern.matches(method, url),
+            (Target::Http(_, requests), Subject::Http { method, url }) => {
+                self.names_requests_to(&url.site.host, url.site.port)
+                    && requests.has_scheme_of(url)
+                    && requests.ever_matches(method, &url.path) == Some(true)
+            }
             (Target::Host { .. } | Target::Http(..), _) => false,
         }
     }
@@ -87,20 +94,24 @@ impl Pattern {
         self.kind
     }
 
-    /// For a list that holds things back: a request whose path cannot be read counts as named.
+    /// For a list that holds things back. The program picks the scheme, so either counts, and so does a path that
+    /// cannot be read.
     pub(crate) fn may_match(&self, subject: &Subject) -> bool {
-        let is_readable = |path| "* /**".parse().is_ok_and(|any: RequestPattern| any.allows("GET", path));
-        self.matches(subject)
-            || matches!(subject, Subject::Http { url, .. }
-                if self.names_requests_to(&url.site.host, url.site.port) && !is_readable(&url.path))
+        match (&self.target, subject) {
+            (Target::Http(_, requests), Subject::Http { method, url }) => {
+                self.names_requests_to(&url.site.host, url.site.port)
+                    && requests.ever_matches(method, &url.path) != Some(false)
+            }
+            _ => self.matches(subject),
+        }
     }
 
     /// For a list that lets things through: a request counts only if every reading of its path is named.
     pub(crate) fn surely_matches(&self, subject: &Subject) -> bool {
         self.matches(subject)
             && match (&self.target, subject) {
-                (Target::Http(_, halves), Subject::Http { method, url }) => {
-                    halves.1.allows(method, &url.path)
+                (Target::Http(_, requests), Subject::Http { method, url }) => {
+                    requests.always_matches(method, &url.path)
                 }
                 (Target::Name(glob), Subject::Model(names)) => {
                     names.split(',').all(|name| name_matches(glob, name))
@@ -114,7 +125,7 @@ impl Pattern {
     }
 
     pub(crate) fn names_requests_to(&self, host: &Host, port: u16) -> bool {
-        matches!(&self.target, Target::Http(_, halves) if halves.0.has_host(host, Some(port)))
+        matches!(&self.target, Target::Http(site, _) if site.has_host(host, Some(port)))
     }
 
     /// Of an `exec:` pattern without globs: the program's bare name, or its path.
@@ -155,24 +166,24 @@ impl Target {
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:", self.kind)?;
-        match &self.target {
+        write!(f, "{}:{}", self.kind, self.target)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
             Target::Path { base, glob } if glob.is_empty() => base.display().fmt(f),
             Target::Path { base, glob } => base.join(glob).display().fmt(f),
             Target::Host { glob, port: Some(port) } if glob.contains(':') => write!(f, "[{glob}]:{port}"),
             Target::Host { glob, port: Some(port) } => write!(f, "{glob}:{port}"),
             Target::Host { glob, port: None } | Target::Name(glob) => f.write_str(glob),
-            Target::Http(pattern, _) => pattern.fmt(f),
+            Target::Http(site, requests) => f.write_str(&requests.written(&match &**site {
+                Target::Host { glob, port: None } if glob.contains(':') => format!("[{glob}]"),
+                site => site.to_string(),
+            })),
         }
     }
-}
-
-fn http(pattern: HttpPattern) -> Result<Target, Error> {
-    let whole = pattern.to_string();
-    let (method, url) = whole.split_once(' ').unwrap_or_default();
-    let url = url.trim_start_matches("https://").trim_start_matches("http://");
-    let (authority, path) = url.split_once('/').unwrap_or((url, ""));
-    Ok(Target::Http(pattern, Box::new((host(authority)?, format!("{method} /{path}").parse()?))))
 }
 
 fn host(text: &str) -> Result<Target, Error> {

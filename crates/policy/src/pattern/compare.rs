@@ -55,15 +55,13 @@ impl Pattern {
 
     /// Of an `http:` pattern: the hosts that it speaks of.
     pub fn hosts(&self) -> Option<String> {
-        let Target::Http(_, halves) = &self.target else { return None };
-        let site = Pattern { kind: "host", target: halves.0.clone() }.to_string();
-        site.strip_prefix("host:").map(str::to_owned)
+        if let Target::Http(site, _) = &self.target { Some(site.to_string()) } else { None }
     }
 }
 
 impl Target {
     /// Of requests, their host. Any other target stands for itself.
     fn site(&self) -> &Target {
-        if let Target::Http(_, halves) = self { &halves.0 } else { self }
+        if let Target::Http(site, _) = self { site } else { self }
     }
 }

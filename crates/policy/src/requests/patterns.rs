@@ -5,9 +5,7 @@ use std::str::FromStr;
 
 use super::readings::Readings;
 use super::url::{Url, canonical, split_scheme};
-use crate::glob::name_matches;
-use crate::host::authority_of;
-use crate::{Error, Host, Subject};
+use crate::{Error, Subject};
 
 /// Leaves room for any path that a fix names.
 const MAX_GLOB: usize = 32 * 1024;
@@ -120,50 +118,43 @@ impl fmt::Display for RequestPattern {
     }
 }
 
-/// What follows `http:` in a pattern: `[METHOD] [SCHEME://]HOST[:PORT][/PATH]`. What is left out is any.
+/// What follows `http:` in a pattern, less its host: `[METHOD] [SCHEME://]HOST[:PORT][/PATH]`. What is left out is any.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct HttpPattern {
     tls: Option<bool>,
-    host: String,
-    port: Option<u16>,
     request: RequestPattern,
 }
 
 impl HttpPattern {
-    pub(crate) fn parse(text: &str) -> Result<HttpPattern, Error> {
+    /// Also gives the host and port, as they are written.
+    pub(crate) fn parse(text: &str) -> Result<(HttpPattern, &str), Error> {
         let (method, url) = text.trim().split_once(char::is_whitespace).unwrap_or(("*", text));
         let (tls, rest) = split_scheme(url.trim())?;
         let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-        let (host, port) = authority_of(authority.strip_suffix(":*").unwrap_or(authority))?;
-        let host = match host {
-            "" => {
-                return Err(
-                    Error::new("`http:` needs a whole URL").hint("write \"http:GET https://HOST/PATH\"")
-                );
-            }
-            glob if glob.contains('*') => glob.trim_end_matches('.').to_ascii_lowercase(),
-            name => name.parse::<Host>()?.to_string(),
-        };
+        if authority.is_empty() {
+            return Err(Error::new("`http:` needs a whole URL").hint("write \"http:GET https://HOST/PATH\""));
+        }
         let path = if path.is_empty() { "/**" } else { path }.parse()?;
-        Ok(HttpPattern { tls, host, port, request: RequestPattern { method: method_glob(method)?, path } })
+        Ok((HttpPattern { tls, request: RequestPattern { method: method_glob(method)?, path } }, authority))
     }
 
-    /// Matches as `deny` does, so that no other spelling of a path slips past.
-    pub(crate) fn matches(&self, method: &str, Url { site, path }: &Url) -> bool {
-        let fits = |path: Readings| self.request.ever_matches(method, &path, &path.folded());
-        self.tls.is_none_or(|tls| tls == site.tls)
-            && self.port.is_none_or(|port| port == site.port)
-            && name_matches(&self.host, &site.host.to_string())
-            && Readings::of_path(path).is_ok_and(fits)
+    pub(crate) fn has_scheme_of(&self, url: &Url) -> bool {
+        self.tls.is_none_or(|tls| tls == url.site.tls)
     }
-}
 
-impl fmt::Display for HttpPattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// Matches as `deny` does, so that no other spelling of a path slips past. `None`: the path cannot be read.
+    pub(crate) fn ever_matches(&self, method: &str, path: &str) -> Option<bool> {
+        Readings::of_path(path).ok().map(|path| self.request.ever_matches(method, &path, &path.folded()))
+    }
+
+    /// Matches as `allow` does.
+    pub(crate) fn always_matches(&self, method: &str, path: &str) -> bool {
+        self.request.allows(method, path)
+    }
+
+    pub(crate) fn written(&self, authority: &str) -> String {
         let scheme = self.tls.map_or("", |tls| if tls { "https://" } else { "http://" });
-        let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
-        let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
-        write!(f, "{} {scheme}{host}{port}{}", self.request.method, self.request.path.text)
+        format!("{} {scheme}{authority}{}", self.request.method, self.request.path.text)
     }
 }
 

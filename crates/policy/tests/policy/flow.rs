@@ -176,3 +176,28 @@ fn each_model_of_a_list_with_commas_must_be_allowed_and_any_may_ask() {
     ];
     expect(&rules, &Labels::default(), &cases);
 }
+
+#[test]
+fn a_request_is_held_back_under_every_name_and_scheme_of_its_host() {
+    let rules = rules(
+        "capabilities.network = ['localhost:8080', 'b.test']
+         policy.ask = ['http:POST http://localhost:8080/x', 'http:POST https://b.test/pulls']
+         flow.private = ['http:GET http://127.0.0.1:8080/crm/**', 'http:https://b.test/hr']
+         flow.may_receive = ['http:POST https://b.test/in']",
+    );
+    let cases = [
+        ("http:POST http://127.0.0.1:8080/x", Verdict::Ask),
+        ("http:POST http://[::1]:8080/x", Verdict::Ask),
+        ("http:POST http://127.0.0.1:8080/y", Verdict::Allow),
+        ("http:POST http://b.test/pulls", Verdict::Ask),
+        ("http:POST http://b.test:443/pulls", Verdict::Ask),
+    ];
+    expect(&rules, &Labels::default(), &cases);
+    for source in ["http:GET http://localhost:8080/crm/1", "http:GET http://b.test/hr"] {
+        assert!(rules.labels_from(&subject(source)).private.is_some(), "{source}");
+    }
+    // What lets data through is taken as written.
+    let cases =
+        [("http:POST https://b.test/in", Verdict::Allow), ("http:POST http://b.test/in", Verdict::Deny)];
+    expect(&rules, &tripped(), &cases);
+}
