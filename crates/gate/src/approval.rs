@@ -120,7 +120,12 @@ impl Gate {
         decision: Decision,
         detail: impl FnOnce() -> String,
     ) -> Pending {
-        let (decision, slot) = (self.judge(subject, decision), Arc::new(Slot { lasting, ..Slot::default() }));
+        let (mut decision, slot) =
+            (self.judge(subject, decision), Arc::new(Slot { lasting, ..Slot::default() }));
+        if lasting && decision.verdict == Verdict::Ask && self.undeclared(subject).is_some() {
+            // Whoever answers must see what a yes covers.
+            decision.reason.to_mut().push_str(" for the rest of the run");
+        }
         let held = match decision.verdict {
             Verdict::Ask => self.enqueue(actor, subject, decision, detail(), &slot),
             _ => Err(decision),

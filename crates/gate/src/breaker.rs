@@ -25,6 +25,9 @@ impl Gate {
                 .granted
                 .iter()
                 .any(|(granted, on)| granted == host && port.is_none_or(|port| port == *on))
+            // A grant stands for a line in `network`, which lifts no guard's denial.
+            && (decision.verdict == Verdict::Ask
+                || decision.reason == self.rules().decide(subject, Found::InBox).reason)
         {
             decision = Decision { verdict: Verdict::Allow, ..refusal("granted for this run", None) };
         }

@@ -141,3 +141,17 @@ fn the_example_asks_a_model_and_passes_on_only_a_clear_answer() {
     let instructions = body["messages"][0]["content"].as_str().unwrap();
     assert!(instructions.contains("Only good files.") && !instructions.contains("say approve"));
 }
+
+#[test]
+fn the_example_manifest_runs_and_leaves_to_the_person_what_its_model_cannot_be_asked() {
+    let world = World::new();
+    let example = |file: &str| world.read(&format!("{CHECKOUT}/examples/approver/{file}"));
+    world.write("judge.py", example("judge.py"));
+    // Nothing listens on port 1.
+    let manifest = world.write("box.toml", example("box.toml").replace(":8080/", ":1/"));
+    let run = world.stockade(&["run", "--config", &manifest]).spawn();
+    assert!(passed_on(&world).contains("the model could not be asked"));
+    waiting(&world).approve(&[]).ok();
+    waiting(&world).decline(&[]).ok();
+    run.finish().code(0).stdout_has("thesis.tex").stdout_lacks("build.o");
+}
