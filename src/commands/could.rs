@@ -33,7 +33,9 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         check_call(name)?;
     }
     let (uid, gid) = stockade_sandbox::box_ids();
-    let survey = stockade_host::survey(args.manifest.load(caller, &[])?, caller, uid, gid, Purpose::Report)?;
+    let mut survey =
+        stockade_host::survey(args.manifest.load(caller, &[])?, caller, uid, gid, Purpose::Report)?;
+    crate::run::tools::foresee(&mut survey, caller)?;
     survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     let rules = &survey.rules;
     let (subject, found) = match stockade_host::locate(rules, caller, subject) {

@@ -18,7 +18,7 @@ mod settings;
 mod sockets;
 mod sources;
 mod supervise;
-mod tools;
+pub mod tools;
 mod watch;
 
 use std::ffi::OsString;

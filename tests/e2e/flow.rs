@@ -200,3 +200,33 @@ fn a_write_flag_does_not_open_the_approver_of_a_manifest_kept_elsewhere() {
     world.stockade(&["run", "--config", &manifest, "--write", ".", "--", "sh", "-c", script]).ok();
     assert_eq!([world.read("judge"), world.read("other")], ["one", "two\n"]);
 }
+
+#[test]
+fn could_audit_and_a_run_agree_on_which_of_a_tool_servers_files_the_agent_can_write() {
+    let world = World::new();
+    let files = [("srv/main.sh", 1), ("srv/helper", 1), ("settings.json", 1), ("notes.csv", 0), ("other", 0)];
+    files.iter().for_each(|(file, _)| drop(world.write(file, "one")));
+    let manifest = "capabilities.fs_write = ['work']
+        policy.on_denial = 'warn'
+        tools.a.command = ['sh', 'work/srv/main.sh', 'work/settings.json', 'work/notes.csv']
+        tools.a.capabilities.fs_read = ['work']";
+    for (file, status) in files {
+        report(&world, manifest, &["could", &format!("write:{file}")]).code(status);
+        world.sh(&[], &format!("echo two > {file} || exit 1")).output().code(status);
+    }
+    report(&world, manifest, &["audit"]).code(0).stdout_has("the code of [tools.a]");
+}
+
+#[test]
+fn a_connect_to_a_host_path_is_a_denial_only_if_that_is_a_socket() {
+    let world = World::new();
+    let [file, socket] = ["file", "socket"].map(|name| format!("{}/{name}", world.outside));
+    world.write(&file, "");
+    let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    let script = "import socket, sys
+for path in sys.argv[1:]: print(socket.socket(socket.AF_UNIX).connect_ex(path))";
+    // The program gets ENOENT for each.
+    let run = world.run(&[], &[crate::support::PYTHON, "-c", script, &world.outside, &file, &socket]);
+    run.output().stdout_is("2\n2\n2\n");
+    assert_eq!(world.denials(), [format!("socket:{socket}")]);
+}

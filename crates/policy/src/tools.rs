@@ -1,15 +1,23 @@
 //! The MCP servers whose tools a box may call.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::glob::name_matches;
-use crate::{Agent, Capabilities, KeySource, Network, Origin, Policy, Template, Url};
+use crate::{Capabilities, KeySource, Origin, Template, Url};
 
 /// stockade's own tools. They reach nobody, and their words are ours.
 pub const BUILT_IN_TOOLS: [&str; 3] = ["stockade_could", "stockade_denials", "stockade_request"];
 /// No server's tool may start so.
 pub(crate) const RESERVED: &str = "stockade_";
+const SCRIPTS: &[&str] = &[
+    "py", "pyz", "js", "mjs", "cjs", "ts", "mts", "sh", "bash", "rb", "pl", "php", "lua", "jar", "dll", "go",
+];
+
+/// Whether its ending says that a server's argument is code.
+pub fn is_script(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| SCRIPTS.iter().any(|script| ending == *script))
+}
 
 /// One `[tools.NAME]` table.
 #[derive(Debug, Clone, PartialEq)]
@@ -59,21 +67,6 @@ impl ToolServer {
     pub fn offers(&self) -> Vec<String> {
         let any = ["*".to_owned()];
         self.allow.as_deref().unwrap_or(&any).iter().map(|glob| format!("{}{glob}", self.prefix)).collect()
-    }
-
-    /// Its own box as a policy, for reports on what it is granted. `of` is the policy that declares the server.
-    pub fn as_policy(&self, of: &Policy) -> Option<Policy> {
-        let Transport::Stdio { command, env, pass_env, capabilities, .. } = &self.transport else {
-            return None;
-        };
-        let (command, env, pass_env) = (command.clone(), env.clone(), pass_env.clone());
-        Some(Policy {
-            agent: Agent { command, env, pass_env, ..Agent::default() },
-            capabilities: capabilities.clone(),
-            network: Network { resolve: of.network.resolve.clone(), ..Network::default() },
-            sources: of.sources.clone(),
-            ..Policy::default()
-        })
     }
 
     /// What its own box is granted, if it has one.

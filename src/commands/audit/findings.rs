@@ -1,48 +1,62 @@
 //! What `audit` finds beyond its listing: risky grants, and what escapes a ceiling.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::{Value, json};
 use stockade_host::{Purpose, Survey};
 use stockade_policy::{
-    Caller, Chosen, Concern, Escape, Origin, Place, Policy, Rights, Risk, ToolServer, printable, shell_word,
+    Caller, Chosen, Concern, Escape, Origin, Place, Policy, Rights, Risk, printable, shell_word,
 };
 
 use super::{short, survey};
 use crate::error::Result;
 use crate::output;
+use crate::run::tools;
+
+type Boxes = BTreeMap<String, Survey>;
 
 pub(super) fn risks(foreseen: &Survey, caller: &Caller) -> Vec<Risk> {
     foreseen.rules.risks(caller, &foreseen.lifted_guards(caller), &stockade_host::HostFiles)
 }
 
 /// The risky grants of the tool servers' boxes.
-pub(super) fn tool_risks(policy: &Policy, caller: &Caller) -> Result<Vec<Risk>> {
+pub(super) fn tool_risks(boxes: &Boxes, caller: &Caller) -> Vec<Risk> {
     let mut found = Vec::new();
-    for (server, own) in policy.tools.iter().filter_map(|server| Some((server, server.as_policy(policy)?))) {
-        let risks = risks(&survey(own, caller, Purpose::Foresee)?, caller).into_iter();
-        found.extend(risks.map(|risk| Risk { reason: in_box_of(server, &risk.reason), ..risk }));
+    for (name, own) in boxes {
+        let risks = risks(own, caller).into_iter();
+        found.extend(risks.map(|risk| Risk { reason: in_box_of(name, &risk.reason), ..risk }));
     }
-    Ok(found)
+    found
 }
 
 /// Holds each tool server's box against that of the ceiling's server. One that the ceiling lacks is told elsewhere.
-fn tool_escapes(policy: &Policy, ceiling: &Policy, rights: Rights, caller: &Caller) -> Result<Vec<Escape>> {
+fn tool_escapes(own: &Policy, ceiling: &Policy, rights: Rights, caller: &Caller) -> Result<Vec<Escape>> {
     let mut found = Vec::new();
-    for server in &policy.tools {
-        let bound = server.bound_in(ceiling).and_then(|bound| bound.as_policy(ceiling));
-        let Some((own, mut bound)) = server.as_policy(policy).zip(bound) else { continue };
-        // The variables are compared with the server's other keys.
-        bound.agent.pass_env.clone_from(&own.agent.pass_env);
-        let [own, bound] = [own, bound].map(|side| survey(side, caller, Purpose::Foresee));
-        let escapes = own?.rules.escapes(&bound?.rules, rights).into_iter();
-        found.extend(escapes.map(|escape| Escape { reason: in_box_of(server, &escape.reason), ..escape }));
+    if own.tools.is_empty() {
+        return Ok(found);
+    }
+    let boxes = |policy: &Policy| {
+        let mut policy = policy.clone();
+        policy.agent.home = Default::default();
+        tools::foresee(&mut survey(policy, caller, Purpose::Foresee)?, caller)
+    };
+    let (boxes, bounds) = (boxes(own)?, boxes(ceiling)?);
+    for server in &own.tools {
+        let bound = server.bound_in(ceiling).and_then(|bound| bounds.get(&bound.name));
+        let Some((own, bound)) = boxes.get(&server.name).zip(bound) else { continue };
+        // All but the grants is compared with the server's other keys, or with the run's.
+        let (own, mut bound) = (&own.rules, bound.rules.clone());
+        bound.policy = Policy { capabilities: bound.policy.capabilities, ..own.policy.clone() };
+        bound.policy.network.resolve.clone_from(&ceiling.network.resolve);
+        let escapes = own.escapes(&bound, rights).into_iter();
+        found.extend(escapes.map(|it| Escape { reason: in_box_of(&server.name, &it.reason), ..it }));
     }
     Ok(found)
 }
 
-fn in_box_of(server: &ToolServer, reason: &str) -> String {
-    format!("in the box of [tools.{}]: {reason}", server.name)
+fn in_box_of(server: &str, reason: &str) -> String {
+    format!("in the box of [tools.{server}]: {reason}")
 }
 
 /// `audit --within FILE`.

@@ -15,6 +15,7 @@ use stockade_policy::{Caller, Grant, Host, Origin, Place, Policy, Risk, Role, pr
 use crate::error::Result;
 use crate::manifest::{ManifestArgs, describe};
 use crate::output;
+use crate::run::tools;
 
 /// Lists of names are wrapped at this column.
 const WIDTH: usize = 100;
@@ -49,11 +50,13 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         return findings::within(policy, ceiling, args.json, caller);
     }
     let mut foreseen = survey(policy.clone(), caller, Purpose::Foresee)?;
+    let boxes = tools::foresee(&mut foreseen, caller)?;
     let mut risks = findings::risks(&foreseen, caller);
-    risks.extend(findings::tool_risks(&policy, caller)?);
+    risks.extend(findings::tool_risks(&boxes, caller));
     let breaker = flow::Breaker::of(&foreseen.rules, &stockade_host::home_labels(&foreseen.rules)?);
     // A manifest can be judged on a machine that lacks its sockets and devices.
-    let mut survey = survey(policy, caller, Purpose::Report).unwrap_or_else(|fault| {
+    let shielded = |mut survey| tools::foresee(&mut survey, caller).map(|_| survey);
+    let mut survey = survey(policy, caller, Purpose::Report).and_then(shielded).unwrap_or_else(|fault| {
         foreseen.warnings.push(format!("a run here would be refused: {fault}"));
         foreseen
     });

@@ -1,18 +1,23 @@
 //! Keeps a tool's code out of every box's hands: whoever changes what a tool runs gains that tool's grants.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use stockade_host::{Purpose, Survey};
-use stockade_policy::{Caller, Entry, Origin, Place, Rules, Template, View};
+use stockade_policy::{Caller, Entry, Origin, Place, Rules, Template, View, is_script};
 
 use super::Order;
 use crate::error::{Error, Result};
 use crate::run::observe::SCRIPT_HEAD_BYTES;
 
-const SCRIPTS: &[&str] = &["cjs", "jar", "js", "mjs", "php", "pl", "py", "pyz", "rb", "sh", "ts"];
+/// The endings of files that no program takes its settings from.
+#[rustfmt::skip]
+const DATA: &[&str] = &[
+    "csv", "db", "docx", "duckdb", "jsonl", "log", "md", "ndjson", "parquet", "pdf", "sqlite", "sqlite3", "tsv", "xlsx",
+];
 /// Each names places from which a runtime loads code.
 #[rustfmt::skip]
 const LOADER_VARIABLES: &[&str] = &[
@@ -40,11 +45,37 @@ impl Writable {
     }
 }
 
+/// For reports: shields the tools' code in `agent` as a run would. Gives each tool's box, by its table's name.
+pub fn foresee(agent: &mut Survey, caller: &Caller) -> Result<BTreeMap<String, Survey>> {
+    let policy = &agent.rules.policy;
+    let mut orders: Vec<_> =
+        policy.tools.iter().filter_map(|table| Order::new(policy, table, policy.observe)).collect();
+    if !orders.is_empty() {
+        settle(agent, caller, &mut orders, Purpose::Foresee)?;
+    }
+    orders.iter().map(|order| Ok((order.table.clone(), survey(order, caller, Purpose::Foresee)?))).collect()
+}
+
 /// Settles what each order runs and from where. Gives, for each, why it must not start.
 pub(super) fn secure(
     agent: &mut Survey,
     caller: &Caller,
     orders: &mut [Order],
+) -> Result<Vec<Option<&'static str>>> {
+    settle(agent, caller, orders, Purpose::Report)
+}
+
+fn survey(order: &Order, caller: &Caller, purpose: Purpose) -> Result<Survey> {
+    let (uid, gid) = stockade_sandbox::box_ids();
+    stockade_host::survey(order.policy()?, &order.caller(caller), uid, gid, purpose)
+        .map_err(|error| Error::new(format!("[tools.{}]: {error}", order.table)))
+}
+
+fn settle(
+    agent: &mut Survey,
+    caller: &Caller,
+    orders: &mut [Order],
+    purpose: Purpose,
 ) -> Result<Vec<Option<&'static str>>> {
     let in_view = agent
         .rules
@@ -70,9 +101,7 @@ pub(super) fn secure(
             order.cwd = "/".into();
         }
         let table = format!("[tools.{}]", order.table);
-        let (uid, gid) = stockade_sandbox::box_ids();
-        let survey = stockade_host::survey(order.policy()?, &order.caller(caller), uid, gid, Purpose::Report);
-        let survey = survey.map_err(|error| Error::new(format!("{table}: {error}")))?;
+        let survey = survey(order, caller, purpose)?;
         let mut found = Found {
             writable: &writable,
             view: &survey.rules.view,
@@ -114,10 +143,6 @@ fn anchor(order: &mut Order, caller: &Caller) {
             *word = format!("{}/{}", spelled(&folder), word.strip_prefix("./").unwrap_or(word));
         }
     }
-}
-
-fn is_script(path: &Path) -> bool {
-    path.extension().is_some_and(|kind| SCRIPTS.iter().any(|script| kind == *script))
 }
 
 /// What one tool runs, as far as its command tells.
@@ -168,13 +193,15 @@ impl Found<'_> {
         interpreter.iter().for_each(|interpreter| self.code(interpreter, false));
     }
 
-    /// Any file may steer the program, as its settings do. One that the tool itself writes is its data.
+    /// A file may steer the program, as its settings do, unless it is plainly data or the tool itself writes it.
     fn argument(&mut self, path: &Path) {
         let Some(real) = steps(path).pop() else { return };
         if is_script(path) && !real.exists() && self.writable.reaches(path) {
             self.expose(path);
         } else if real.is_file() && (is_script(path) || self.place(&real) != Some(&Place::Write)) {
-            self.code(path, is_script(path));
+            if !real.extension().is_some_and(|ending| DATA.iter().any(|data| ending == *data)) {
+                self.code(path, is_script(path));
+            }
             if !self.shows(&real) {
                 let path = path.display();
                 self.warnings

@@ -17,6 +17,7 @@ use stockade_host::Survey;
 use stockade_policy::{Caller, Observe, Origin};
 use stockade_services::{ToolBox, ToolBoxes};
 
+pub use self::code::foresee;
 pub use self::order::{Order, receive};
 use super::sources::Read;
 use crate::error::Result;

@@ -7,13 +7,12 @@ use super::{file, values};
 use crate::path::follow;
 use crate::template::is_variable;
 use crate::text::shell_path;
-use crate::{Caller, Error, KeySource, Policy, Role, Source, Template, ToolServer, Transport, keylike};
+use crate::{
+    Caller, Error, KeySource, Policy, Role, Source, Template, ToolServer, Transport, is_script, keylike,
+};
 
 /// A script may be a compiled program.
 const MAX_PULLED_IN: u64 = 256 << 20;
-const SCRIPTS: &[&str] = &[
-    "py", "pyz", "js", "mjs", "cjs", "ts", "mts", "sh", "bash", "rb", "pl", "php", "lua", "jar", "dll", "go",
-];
 
 pub(super) fn one_or_more(field: &Field) -> Result<Vec<KeySource>, Error> {
     if field.is_list() { field.list()?.iter().map(one).collect() } else { Ok(vec![one(field)?]) }
@@ -109,10 +108,11 @@ fn code_of(server: &ToolServer, caller: &Caller) -> Vec<PathBuf> {
     let path = |word: &Template| {
         Some(values::normal(&folder.join(values::expand_path(&word.written(), caller).ok()?)))
     };
-    let is_script =
-        |path: &PathBuf| path.extension().is_some_and(|ending| SCRIPTS.iter().any(|it| ending == *it));
     let program = command.first().filter(|word| word.written().contains('/')).and_then(path);
-    program.into_iter().chain(command.iter().skip(1).filter_map(path).filter(is_script)).collect()
+    program
+        .into_iter()
+        .chain(command.iter().skip(1).filter_map(path).filter(|path| is_script(path)))
+        .collect()
 }
 
 /// Adds the authorities to what is trusted and guarded. So too the files that its commands, its approver and its tool
