@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, kill_process_group};
-use stockade_policy::{Caller, Place, View};
+use stockade_policy::{Caller, Place, Rules, ToolServer};
 
 const SHELL: &str = "/bin/sh";
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -19,7 +19,7 @@ const TICK: Duration = Duration::from_millis(2);
 
 /// The caller's surroundings, less what leads into the workspace or a writable grant.
 pub struct Outside<'a> {
-    view: &'a View,
+    rules: &'a Rules,
     caller: &'a Caller,
     /// `None` if the caller stands in their home or above it, where their own tools are.
     workspace: Option<PathBuf>,
@@ -31,11 +31,11 @@ pub struct Finished {
 }
 
 impl<'a> Outside<'a> {
-    pub fn new(view: &'a View, caller: &'a Caller) -> Outside<'a> {
+    pub fn new(rules: &'a Rules, caller: &'a Caller) -> Outside<'a> {
         let home = caller.home.canonicalize().unwrap_or_default();
         let workspace =
             caller.cwd.canonicalize().ok().filter(|cwd| cwd.parent().is_some() && !home.starts_with(cwd));
-        Outside { view, caller, workspace }
+        Outside { rules, caller, workspace }
     }
 
     /// A line for the shell. It is refused if it names a file that the box can change.
@@ -91,11 +91,21 @@ impl<'a> Outside<'a> {
         self.is_writable(path) || steps(path).iter().any(in_workspace)
     }
 
-    /// Whether the box can change what is at `path`, or a link on the way there.
+    /// Whether the box can change what is at `path`, or a link on the way there, by itself or through a tool.
     pub fn is_writable(&self, path: &Path) -> bool {
         let writable =
-            |real: &PathBuf| self.view.covering(real).is_some_and(|(_, e)| e.place == Place::Write);
-        steps(path).iter().any(writable)
+            |real: &Path| self.rules.view.covering(real).is_some_and(|(_, e)| e.place == Place::Write);
+        steps(path).iter().any(|real| writable(real) || self.is_tools(real))
+    }
+
+    /// What the manifest pulls in is read-only in a tool's box too, unless a grant names it exactly.
+    fn is_tools(&self, real: &Path) -> bool {
+        let policy = &self.rules.policy;
+        let is_guarded =
+            || policy.sources.iter().any(|it| steps(&it.path).pop().is_some_and(|it| it == real));
+        let grants = policy.tools.iter().filter_map(ToolServer::capabilities).flat_map(|own| &own.fs_write);
+        let mut roots = grants.filter_map(|grant| steps(&grant.value).pop());
+        roots.any(|root| root == real || real.starts_with(root) && !is_guarded())
     }
 }
 

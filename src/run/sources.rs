@@ -37,7 +37,7 @@ pub struct Read {
 
 pub fn read(survey: &mut Survey, caller: &Caller) -> Result<Read> {
     let policy = &survey.rules.policy;
-    let mut reader = Reader { view: &survey.rules.view, caller, known: Vec::new() };
+    let mut reader = Reader { rules: &survey.rules, caller, known: Vec::new() };
     let proxy = policy.network.proxy.as_ref().map(|proxy| proxy.value.as_str());
     let company = Company::new(proxy, caller).map_err(|cause| {
         Error::new(cause)
@@ -118,7 +118,7 @@ impl Read {
 }
 
 struct Reader<'a> {
-    view: &'a View,
+    rules: &'a Rules,
     caller: &'a Caller,
     /// A command may ask a person, so each source is read once.
     known: Vec<Key>,
@@ -181,7 +181,7 @@ impl Reader<'_> {
         let real = match real {
             Err(cause) if cause.kind() != ErrorKind::NotFound => return Err(unreadable(cause)),
             // The program could put a key of its own there, for the next run to use.
-            Err(_) if Outside::new(self.view, self.caller).is_writable(path) => {
+            Err(_) if Outside::new(self.rules, self.caller).is_writable(path) => {
                 return Err(Fault::new("it does not exist, and the box could make it", elsewhere));
             }
             Err(_) => return Ok(Vec::new()),
@@ -193,7 +193,7 @@ impl Reader<'_> {
         if !file.metadata().map_err(unreadable)?.is_file() {
             return Err(Fault::new("it is not a plain file", "for a pipe, write command:cat PATH"));
         }
-        if shows(self.view, &real) {
+        if shows(&self.rules.view, &real) {
             return Err(Fault::new(
                 "the box could read that file",
                 "add it to fs_hide, or keep it outside the grants",
@@ -207,7 +207,7 @@ impl Reader<'_> {
     fn command(&self, line: &str) -> std::result::Result<Vec<u8>, Fault> {
         let by_hand = "run it yourself to see why; stockade runs it in /, with no input, and with neither the \
                        workspace nor a writable grant on its PATH";
-        let command = Outside::new(self.view, self.caller).shell(line);
+        let command = Outside::new(self.rules, self.caller).shell(line);
         let command =
             command.map_err(|cause| Fault::new(cause, "keep that file outside the writable grants"))?;
         let finished = outside::capture(command, COMMAND_TIMEOUT, MAX_VALUE_BYTES);

@@ -89,7 +89,7 @@ fn outcome(text: &str) -> std::result::Result<Outcome, String> {
 }
 
 fn command(rules: &Rules, caller: &Caller) -> io::Result<Command> {
-    let (outside, words) = (Outside::new(&rules.view, caller), &rules.policy.approver);
+    let (outside, words) = (Outside::new(rules, caller), &rules.policy.approver);
     let paths = || words.iter().map(Path::new).enumerate().filter(|(_, path)| path.is_absolute());
     // A program or its script that is not there yet is one that the box could make.
     let is_boxes =

@@ -155,3 +155,40 @@ fn the_example_manifest_runs_and_leaves_to_the_person_what_its_model_cannot_be_a
     waiting(&world).decline(&[]).ok();
     run.finish().code(0).stdout_has("thesis.tex").stdout_lacks("build.o");
 }
+
+#[test]
+fn g8_nor_can_it_do_so_through_a_tool_that_writes() {
+    let hooks = |world: &World| format!("{}/hooks", world.outside);
+    let with = |approver: &str, grant: &str| {
+        let world = World::new();
+        let folder = hooks(&world);
+        world.executable(&format!("{folder}/judge"), "#!/bin/sh\necho unsure it ran\n");
+        world.write(
+            "box.toml",
+            format!(
+                "policy = {{ ask = ['exec:touch'], approver = ['{}'] }}
+                 tools.a = {{ command = ['cat'], capabilities.{grant} = ['{folder}'] }}",
+                approver.replace("HOOKS", &folder)
+            ),
+        );
+        world
+    };
+    let touch = |world: &World| {
+        let path = format!("{}:/usr/bin:/bin", hooks(world));
+        world.stockade(&["run", "--config", "box.toml", "--", "touch", "/tmp/a"]).env("PATH", &path)
+    };
+    // Its folder is left off the PATH. Named by its path, it is pulled in, and so read-only in every box.
+    for (approver, grant, said) in [
+        ("judge", "fs_read", "it ran"),
+        ("judge", "fs_write", "not found"),
+        ("HOOKS/judge", "fs_write", "it ran"),
+    ] {
+        let world = with(approver, grant);
+        let _run = touch(&world).spawn();
+        assert!(passed_on(&world).contains(said), "{approver} {grant}");
+    }
+    let world = with("HOOKS/judge", "fs_write");
+    let audit = world.stockade(&["audit", "--config", "box.toml"]).ok();
+    assert!(audit.stdout.matches("hooks/judge").count() > 1, "{}", audit.stdout);
+    touch(&with("HOOKS/missing", "fs_write")).output().code(125).stderr_has("a boxed program can change");
+}

@@ -131,10 +131,12 @@ pub(super) fn pull_in(policy: &mut Policy, caller: &Caller) -> Result<(), Error>
     };
     let is_in_reach = |path: &PathBuf| {
         let folders = policy.sources.iter().filter_map(|source| source.path.parent());
-        let writable = policy.capabilities.fs_write.iter().map(|grant| &grant.value);
+        let boxes = policy.tools.iter().filter_map(ToolServer::capabilities).chain([&policy.capabilities]);
+        let writable = boxes.flat_map(|granted| &granted.fs_write).map(|grant| grant.value.as_path());
         let real = follow(path, true);
-        folders.chain(writable.clone().map(PathBuf::as_path)).any(|folder| path.starts_with(folder))
-            || path.is_absolute() && writable.into_iter().any(|folder| real.starts_with(follow(folder, true)))
+        folders.chain(writable).any(|folder| {
+            path.starts_with(folder) || path.is_absolute() && real.starts_with(follow(folder, true))
+        })
     };
     let approver = policy.approver.iter().map(PathBuf::from);
     let inside = policy.approver.iter().flat_map(|word| pieces(&word.to_string_lossy())).map(path);
