@@ -188,7 +188,7 @@ fn g8_nor_can_it_do_so_through_a_tool_that_writes() {
         assert!(passed_on(&world).contains(said), "{approver} {grant}");
     }
     let world = with("HOOKS/judge", "fs_write");
-    let audit = world.stockade(&["audit", "--config", "box.toml"]).ok();
-    assert!(audit.stdout.matches("hooks/judge").count() > 1, "{}", audit.stdout);
+    let audit = world.stockade(&["audit", "--json", "--config", "box.toml"]).ok().json();
+    assert_eq!(audit["scripts"], json!([format!("{}/judge", hooks(&world))]));
     touch(&with("HOOKS/missing", "fs_write")).output().code(125).stderr_has("a boxed program can change");
 }

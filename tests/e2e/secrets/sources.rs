@@ -113,13 +113,15 @@ fn g8_a_command_runs_nothing_that_the_box_could_have_written() {
     assert_eq!(world.read("../outside/saw"), "/::yes\n");
     world.symlink(&planted, "../outside/bin/alias");
     refused(run("command:true; alias"), "which a boxed program can change");
-    // Only a file below the manifest's folder is made read-only for the box.
-    let elsewhere = World::new();
-    for from in [format!("command:{planted}"), format!("command:sh '{planted}'")] {
-        let _ = declare(&elsewhere, &from, "");
-        refused(elsewhere.sh(&["--write", workspace], "true"), "which a boxed program can change");
-    }
     assert!(!world.exists("../outside/ran"));
+    // A file that the command names is read-only in a writable grant, also in one that a flag makes.
+    let (elsewhere, named) =
+        (World::new(), world.executable("bin/named", "#!/bin/sh\nprintf %s-%s named value"));
+    for from in [format!("command:{named}"), format!("command:sh '{named}'")] {
+        let _ = declare(&elsewhere, &from, "");
+        let script = format!("echo x >> {named} || echo guarded");
+        elsewhere.sh(&["--write", workspace], &script).output().stdout_is("guarded\n");
+    }
     world.host_sh("helper").env("PATH", &path).ok();
     assert!(world.exists("../outside/ran"));
 }
