@@ -33,10 +33,10 @@ pub struct Index {
 }
 
 impl Index {
-    /// Reads every regular file at or under `roots`, but for paths under them for which `skip` is true.
+    /// Reads every regular file at or under `roots`.
     /// A root may be a link; no link below one is followed. An error names its path.
-    pub fn build(roots: &[PathBuf], skip: &dyn Fn(&Path) -> bool) -> io::Result<Self> {
-        let files = walk(roots, skip)?;
+    pub fn build(roots: &[PathBuf]) -> io::Result<Self> {
+        let files = walk(roots)?;
         let size = files.iter().map(|(_, len)| len).sum::<u64>() as usize;
         // About one byte in seven starts a kept window.
         let shards = (0..=size / 2048).map(|_| Vec::with_capacity(320)).collect();
@@ -149,7 +149,7 @@ fn filter_bits(print: u64) -> u64 {
 }
 
 /// The regular files to watch, each once, with their sizes.
-fn walk(roots: &[PathBuf], skip: &dyn Fn(&Path) -> bool) -> io::Result<Vec<(PathBuf, u64)>> {
+fn walk(roots: &[PathBuf]) -> io::Result<Vec<(PathBuf, u64)>> {
     let mut todo = Vec::new();
     for root in roots {
         let meta = fs::metadata(root).map_err(|e| failed(root, e))?;
@@ -177,7 +177,7 @@ fn walk(roots: &[PathBuf], skip: &dyn Fn(&Path) -> bool) -> io::Result<Vec<(Path
                     return Err(too_big(&path, format!("{MAX_ENTRIES} files and folders")));
                 }
                 let inner = entry.path();
-                if !skip(&inner) && !boilerplate::is_public_name(&entry.file_name().to_string_lossy()) {
+                if !boilerplate::is_public_name(&entry.file_name().to_string_lossy()) {
                     let meta = entry.metadata().map_err(|e| failed(&inner, e))?;
                     todo.push((inner, meta));
                 }

@@ -75,18 +75,13 @@ impl Scan {
         self.meter.counted().lacks(&self.work.found)
     }
 
-    /// Counts what is pending, because it is let go. The stream may go on.
-    pub fn commit(&mut self) {
-        self.commit_within(u64::MAX);
-    }
-
     /// Drops what is pending uncounted, so that the same bytes are pending again if they are fed again.
     pub fn forget(&mut self) {
         self.work.found = Places::default();
     }
 
-    /// Commits unless that would raise the total past `limit`, and says whether it did. This is one
-    /// step, so streams on different threads cannot pass the limit together.
+    /// Counts what is pending unless that would raise the total past `limit`, and says whether it did.
+    /// This is one step, so streams on different threads cannot pass the limit together.
     pub fn commit_within(&mut self, limit: u64) -> bool {
         let mut counted = self.meter.counted();
         let fits = counted.lacks(&self.work.found) <= limit.saturating_sub(counted.len());

@@ -102,7 +102,7 @@ fn watch(files: &[(&str, &[u8])]) -> Meter {
     for (name, bytes) in files {
         std::fs::write(folder.path().join(name), bytes).unwrap();
     }
-    Meter::new(Index::build(&[folder.path().into()], &|_| false).unwrap())
+    Meter::new(Index::build(&[folder.path().into()]).unwrap())
 }
 
 fn pending(meter: &Meter, bytes: &[u8]) -> Result<u64, Opaque> {
@@ -177,7 +177,7 @@ fn content_counts_once_and_only_when_committed() {
     second.feed(&base64(&text)).unwrap();
     assert_eq!(meter.total(), 0);
     assert!(!first.commit_within(900));
-    first.commit();
+    assert!(first.commit_within(1024));
     assert!((990..1020).contains(&meter.total()), "{}", meter.total());
     assert_eq!((first.pending(), second.pending()), (0, 0));
     assert!(second.commit_within(0), "what adds nothing passes, even past the limit");
@@ -263,7 +263,7 @@ fn the_walk_reads_only_regular_files_and_fails_on_what_it_cannot_watch() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name| folder.path().join(name);
     std::fs::create_dir_all(path("src/deep")).unwrap();
-    for (name, len) in [("src/deep/a", 100), ("src/skipped", 20), ("src/a.lock", 4), ("outside", 3)] {
+    for (name, len) in [("src/deep/a", 100), ("src/a.lock", 4), ("outside", 3)] {
         std::fs::write(path(name), source(0, len)).unwrap();
     }
     symlink(path("outside"), path("src/link")).unwrap();
@@ -271,9 +271,7 @@ fn the_walk_reads_only_regular_files_and_fails_on_what_it_cannot_watch() {
     rustix::fs::mkfifoat(rustix::fs::CWD, path("src/pipe"), rustix::fs::Mode::RWXU).unwrap();
     let build = |roots: &[&'static str]| {
         let roots: Vec<_> = roots.iter().map(|root| path(root)).collect();
-        Index::build(&roots, &|p| p.ends_with("skipped"))
-            .map(|index| index.bytes())
-            .map_err(|e| e.to_string())
+        Index::build(&roots).map(|index| index.bytes()).map_err(|e| e.to_string())
     };
     assert_eq!(build(&["src", "src/deep", "alias"]), Ok(100));
     assert_eq!(build(&["src/a.lock"]), Ok(4));

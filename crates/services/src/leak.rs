@@ -15,7 +15,7 @@ use crate::asking::{self, decision};
 
 /// Scans at once, each on a thread. Others wait their turn.
 const MAX_SCANS: usize = 2;
-/// So little cannot unpack to enough to hold up the services' thread.
+/// So little is scanned on the services' thread. At worst it unpacks to the scan's reserve of 8 MiB.
 const MAX_INLINE_BYTES: usize = 512;
 
 /// The watched files of one run, and how much of them has left.
@@ -37,7 +37,7 @@ impl Watch {
     /// Reads the watched files, so it must come before the box starts.
     pub fn new(leak: &Leak) -> io::Result<Watch> {
         let roots: Vec<PathBuf> = leak.watch.iter().map(|path| path.value.clone()).collect();
-        let index = Index::build(&roots, &|_| false)?;
+        let index = Index::build(&roots)?;
         let limit = leak.limit(index.bytes());
         Ok(Watch { meter: Meter::new(index), limit, turns: Arc::new(Semaphore::new(MAX_SCANS)) })
     }
