@@ -138,13 +138,22 @@ fn a_request_cannot_pass_unseen_by_its_size_or_its_spelling() {
 #[test]
 fn a_client_that_hangs_up_withdraws_its_step() {
     let (scene, provider) = (Scene::new(), Provider::usual());
-    let ask = PULLS.replace(']', ", 'host:page.test', 'model:m']");
-    scene.rules("", &ask, &provider.route("main", "openai", ""));
+    let ask = PULLS.replace(']', ", 'host:page.test', 'model:m', 'tool:send_mail']");
+    scene.rules("", &ask, &(provider.route("main", "openai", "") + &scene.mail_tool()));
     let call = r#"-H "x-api-key: $OPENAI_API_KEY" -d '{"model":"m","messages":[]}' $OPENAI_BASE_URL/chat/completions"#;
     let mut clients = WAYS.map(|way| format!("{way} https://page.test/")).to_vec();
     clients.extend(["--http2", "--http1.1"].map(|way| format!("{way} -d a https://sink.test/pulls")));
     clients.extend([WAYS[0], WAYS[2]].map(|way| format!("{way} -d a http://plain.test/pulls")));
     clients.extend(["", "--noproxy ''"].map(|way| format!("{way} {call}")));
+    for (tool, arguments) in
+        [("send_mail", "{}"), ("stockade_request", r#"{"host":"new.test","reason":"a"}"#)]
+    {
+        let call = format!(
+            r#"{{"id":1,"method":"tools/call","params":{{"name":"{tool}","arguments":{arguments}}}}}"#
+        );
+        let call = format!(r#"-H "x-api-key: $STOCKADE_RUN_TOKEN" -d '{call}' $STOCKADE_MCP_URL"#);
+        clients.extend(["", "--noproxy ''"].map(|way| format!("{way} {call}")));
+    }
     let starts: String =
         clients.iter().map(|client| format!("curl -s {client} & all=\"$all $!\"\n")).collect();
     let mut run = scene
@@ -158,6 +167,34 @@ fn a_client_that_hangs_up_withdraws_its_step() {
     run.finish().code(0);
     scene.assert_all_refusals_have(&["the program stopped waiting"]);
     assert_eq!((scene.https.lines().len(), scene.plain.connections(), provider.seen().len()), (0, 0, 0));
+}
+
+#[test]
+fn a_client_that_only_stops_sending_keeps_its_step() {
+    let scene = Scene::new();
+    scene.rules("", "ask = ['host:raw.test:7000', 'http:POST http://plain.test/pulls']", "");
+    let script = "
+import time
+def half_closed(to, data):
+    stream = socket.create_connection(to)
+    stream.sendall(data)
+    stream.shutdown(socket.SHUT_WR)
+    return stream
+raw, gone = half_closed(('raw.test', 7000), b'hello'), half_closed(('raw.test', 7000), b'gone')
+web = half_closed(('198.18.0.1', 3128), b'POST http://plain.test/pulls HTTP/1.1\\r\\nContent-Length: 0\\r\\n\\r\\n')
+input()
+time.sleep(0.3)
+gone.close()
+say(raw.recv(99).decode(), web.recv(12).decode())";
+    let mut run = scene.python(script).spawn();
+    all_waiting(&scene.world, 3);
+    run.send("\n");
+    wait_until("the closed one to be withdrawn", || listed(&scene.world).len() == 2);
+    for _ in 0..2 {
+        waiting(&scene.world).approve(&[]).ok();
+    }
+    run.finish().code(0).stdout_is("hello HTTP/1.1 200\n");
+    assert_eq!(scene.echoed(), "hello");
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Waits for a person on behalf of a client, for as long as that client does, and words what is shown.
 
 use std::fmt::Write;
-use std::os::fd::{AsFd, OwnedFd};
+use std::net::TcpStream;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,26 +11,35 @@ use base64::engine::general_purpose::STANDARD;
 use hyper::HeaderMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use stockade_gate::{Pending, Step};
-use stockade_policy::{Decision, OnDenial, Policy, Verdict};
-use tokio::net::TcpStream;
+use stockade_policy::{Decision, OnDenial, Verdict};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use crate::{Shared, listeners};
 
 /// How often a waiting client is looked at. Its bytes are left unread, so no read would show its end.
 const LOOK_PAUSE: Duration = Duration::from_millis(100);
+/// The same for one that has stopped sending, where a look costs more.
+const HALF_CLOSED_PAUSE: Duration = Duration::from_millis(500);
 
 tokio::task_local! {
     /// The program's connection that this task serves.
     static CLIENT: Client;
 }
 
+/// Our end of it, and the box's first process.
 #[derive(Clone)]
-pub(crate) struct Client(Option<Arc<OwnedFd>>);
+pub(crate) struct Client(Option<Arc<(TcpStream, u32)>>);
 
 impl Client {
     /// It costs a descriptor, so it is kept only in a run that can ask.
-    pub(crate) fn of(stream: &TcpStream, policy: &Policy) -> Client {
+    pub(crate) fn of(stream: &impl AsFd, shared: &Shared) -> Client {
+        let policy = &shared.gate.rules().policy;
         let can_ask = policy.on_denial == OnDenial::Ask
-            || !(policy.ask.is_empty() && policy.flow.private.is_empty() && policy.leak.is_none());
-        Client(can_ask.then(|| stream.as_fd().try_clone_to_owned().ok()).flatten().map(Arc::new))
+            || !(policy.ask.is_empty() && policy.flow.private.is_empty() && policy.leak.is_none())
+            || shared.gate.labels().private.is_some();
+        let socket = can_ask.then(|| stream.as_fd().try_clone_to_owned().ok()).flatten();
+        Client(socket.map(|socket| Arc::new((socket.into(), shared.listeners.init_pid))))
     }
 
     /// The client of this task. An HTTP/2 stream has none: its task ends when it is reset.
@@ -43,12 +53,17 @@ impl Client {
     }
 
     async fn hangs_up(self) {
-        let Some(socket) = self.0 else { return std::future::pending().await };
-        loop {
-            tokio::time::sleep(LOOK_PAUSE).await;
-            if poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1) {
-                return;
-            }
+        let Some((socket, init_pid)) = self.0.as_deref() else { return std::future::pending().await };
+        while poll(&mut [PollFd::new(socket, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(1) {
+            sleep(LOOK_PAUSE).await;
+        }
+        // It has sent its last byte. If it still holds its socket, it waits for the reply, as `nc -N` does.
+        let (Ok(theirs), Ok(ours), pid) = (socket.peer_addr(), socket.local_addr(), *init_pid) else {
+            return;
+        };
+        let is_held = move || listeners::is_held(pid, theirs.port(), ours.port());
+        while spawn_blocking(is_held).await.unwrap_or(false) {
+            sleep(HALF_CLOSED_PAUSE).await;
         }
     }
 }

@@ -6,6 +6,7 @@ mod asking;
 mod body;
 mod company;
 mod connection;
+mod denial;
 mod dial;
 mod dns;
 mod executor;

@@ -1,5 +1,5 @@
-//! Notices when a program seems to want a server on the host's loopback. It reads the kernel's
-//! tables: dialling the port to find out would let the box knock on it.
+//! Notices when a program seems to want a server on the host's loopback, or has let go of a socket. It
+//! reads the kernel's tables: dialling the port to find out would let the box knock on it.
 
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -16,6 +16,7 @@ const MAX_ROWS: usize = 16384;
 const LISTEN: &str = "0A";
 
 pub(crate) struct Listeners {
+    pub(crate) init_pid: u32,
     host: Mutex<Table>,
     inside: Mutex<Table>,
 }
@@ -30,7 +31,7 @@ struct Table {
 impl Listeners {
     pub(crate) fn new(init_pid: u32) -> Listeners {
         let table = |pid| Mutex::new(Table { pid, read_at: None, ports: BTreeSet::new() });
-        Listeners { host: table(None), inside: table(Some(init_pid)) }
+        Listeners { init_pid, host: table(None), inside: table(Some(init_pid)) }
     }
 
     pub(crate) fn only_on_host(&self, port: u16) -> bool {
@@ -54,12 +55,29 @@ impl Table {
 
     fn read(&mut self, port: u16) -> bool {
         let process = self.pid.map_or("thread-self".into(), |pid| pid.to_string());
-        // There is no tcp6 without IPv6.
-        let files = ["tcp", "tcp6"].map(|name| File::open(format!("/proc/{process}/net/{name}")));
-        self.ports = files.into_iter().flatten().flat_map(|file| ports(BufReader::new(file))).collect();
+        self.ports = tables(process).flat_map(ports).collect();
         self.read_at = Some(Instant::now());
         self.ports.contains(&port)
     }
+}
+
+/// There is no tcp6 without IPv6.
+fn tables(process: String) -> impl Iterator<Item = BufReader<File>> {
+    let open = move |name| File::open(format!("/proc/{process}/net/{name}")).ok();
+    ["tcp", "tcp6"].into_iter().filter_map(open).map(BufReader::new)
+}
+
+/// Whether a process in the box still has its socket between these ports. A closed one has no inode. It blocks.
+pub(crate) fn is_held(init_pid: u32, local: u16, remote: u16) -> bool {
+    let (local, remote) = (format!(":{local:04X}"), format!(":{remote:04X}"));
+    let mut rows =
+        tables(init_pid.to_string()).flat_map(|table| table.lines().take(MAX_ROWS).map_while(Result::ok));
+    rows.any(|row| match row.split_ascii_whitespace().collect::<Vec<_>>()[..] {
+        [_, from, to, _, _, _, _, _, _, inode, ..] => {
+            from.ends_with(&local) && to.ends_with(&remote) && inode != "0"
+        }
+        _ => false,
+    })
 }
 
 /// The kernel lists listeners first, so the connections that follow them are not read.

@@ -145,7 +145,10 @@ async fn start(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> 
     Ok(sender)
 }
 
-/// An error and its cause, on one line.
+/// An error and its cause, on one line. The box reads it and takes on no label, so the text of an HTTP/2
+/// server's `GOAWAY` is cut off.
 pub(crate) fn describe(error: &dyn Error) -> String {
-    error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"))
+    let mut text = error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
+    text.truncate(text.find(" (b\"").unwrap_or(text.len()));
+    text
 }

@@ -134,7 +134,7 @@ pub(crate) async fn serve(shared: Arc<Shared>, ticket: Ticket, stream: std::net:
         Ok(stream) => stream,
         Err(error) => return ticket.fail(&error),
     };
-    Client::of(&stream, &shared.gate.rules().policy).serve(take_there(shared, ticket, stream)).await;
+    Client::of(&stream, &shared).serve(take_there(shared, ticket, stream)).await;
 }
 
 async fn take_there(shared: Arc<Shared>, ticket: Ticket, stream: TcpStream) {

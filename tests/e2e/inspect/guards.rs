@@ -190,12 +190,46 @@ fn a_server_must_prove_its_name() {
         let output =
             world.sh(&[], &format!("curl -s https://{name}/; curl -s --http1.1 https://{name}/")).ok();
         assert_eq!(output.stdout.matches(answer).count(), 2, "{output}");
+        assert!(!output.stdout.contains("else.test"), "{output}");
         let failed = world
             .events_of("host")
             .iter()
             .any(|event| event["error"].as_str().is_some_and(|e| e.contains(answer)));
         assert_eq!((server.lines().is_empty(), failed), (answer != "hello", answer != "hello"), "{name}");
     }
+}
+
+#[test]
+fn a_502_holds_none_of_the_servers_words() {
+    // From its second connection on, it answers a request with SETTINGS and a GOAWAY that says OBEY.
+    let script = "const frames = Buffer.from('000000040000000000' + '00000c070000000000000000000000000b4f424559', 'hex');
+        req.stream.session.server.removeAllListeners('secureConnection').on('secureConnection', socket =>
+            socket.on('error', () => {}).on('data', bytes => bytes.includes('LAST') && socket.write(frames)));
+        res.end()";
+    let (world, _api) = inspected(Speaks::Http2, script);
+    let both = "curl -s https://api.test/; curl -s --http1.1 -d LAST https://api.test/";
+    world.sh(&[], both).ok().stdout_has("excessive load").stdout_lacks("OBEY");
+}
+
+#[test]
+fn g14_every_denial_comes_in_json_if_asked_and_names_no_file_of_the_hosts() {
+    let scene = crate::breaker::scene::Scene::new();
+    let provider = crate::gateway::provider::Provider::usual();
+    let tables = "[[http]]\nhost = 'sink.test'\nallow = ['* /**']\ndeny = ['GET /no']
+        [secrets.TOKEN]\nfrom = 'env:PROVIDER_KEY'\nhosts = ['sink.test']\n";
+    scene.rules("", "", &format!("{tables}{}", provider.route("main", "openai", "allow = ['other']")));
+    let script = "
+for method, path, headers in [('GET', '/no', {}), ('GET', '/', {'Host': 'page.test'}), ('TRACE', '/', {'A': os.environ['TOKEN']})]:
+    c = connect('sink.test')
+    c.request(method, path, None, headers | {'Accept': 'application/json'})
+    say(json.load(c.getresponse())['message'])
+say(fetch('https://sink.test/no')[1], model('hello')[1])";
+    let said = scene.python(script).ok().stdout_lacks("box.toml").stdout;
+    assert_eq!(
+        ["stockade: denied", "(the manifest, line "].map(|part| said.matches(part).count()),
+        [4, 3],
+        "{said}"
+    );
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Agent, call, runs, table, text};
-use crate::support::{Signal, World, wait_until};
+use crate::support::{PYTHON, Signal, World, wait_until};
 
 #[test]
 fn each_failure_is_a_clear_tool_error_and_the_next_call_works() {
@@ -86,4 +86,44 @@ fn w12_a_server_dies_with_its_supervisor() {
             !is_alive() && runs(&world).iter().all(|run| run["state"] != "running")
         });
     }
+}
+
+#[test]
+fn under_strict_a_servers_first_denial_ends_it() {
+    let world = World::new();
+    let page = world.write("../outside/page", "a page");
+    world.manifest(table(&world, "a", ""));
+    for (flags, words) in [(&[][..], "Read-only"), (&["--strict"], "it ended")] {
+        let mut agent = Agent(Agent::command(&world, flags).spawn());
+        agent.fails("write", json!({ "path": page }), words);
+        agent.text("echo", json!({}));
+    }
+}
+
+#[test]
+fn requests_in_flight_have_a_bound_and_a_closed_one_makes_room() {
+    let world = World::new();
+    let script = r#"
+import os, socket
+def post(body):
+    stream = socket.create_connection(('198.18.0.1', 8484))
+    head = 'POST /mcp HTTP/1.1\r\nx-api-key: %s\r\nContent-Length: 24\r\n\r\n' % os.environ['STOCKADE_RUN_TOKEN']
+    stream.sendall((head + body).encode())
+    return stream
+ping = lambda: post('{"id":1,"method":"ping"}').recv(12)[9:].decode()
+stalled = [post('{') for _ in range(128)]
+while ping() != '429' and len(stalled) < 200: stalled.append(post('{'))
+print(ping())
+for stream in stalled: stream.close()
+while ping() != '200': pass
+print(ping())"#;
+    world.run(&[], &[PYTHON, "-c", script]).ok().stdout_is("429\n200\n");
+}
+
+#[test]
+fn review_warns_that_it_does_not_hold_a_servers_changes() {
+    let world = World::new();
+    let tool = table(&world, "a", "");
+    world.manifest(format!("capabilities.fs_write = ['work']\n{tool}capabilities.fs_write = ['outside']"));
+    world.sh(&["--review"], "true").ok().stderr_has("--review does not hold what [tools.a] writes");
 }

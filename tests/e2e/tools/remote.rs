@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Agent, script};
+use crate::inspect::{Ca, Https, Speaks};
 use crate::support::{PYTHON, Running, Signal, World};
 
 const KEY: &str = "made-up-tool-key-51d0";
@@ -75,4 +76,23 @@ fn g6_the_file_of_a_key_is_hidden_from_every_box() {
     assert_eq!(agent.text("read", json!({ "path": other })), "other");
     agent.fails("read", json!({ "path": key }), "Permission denied");
     assert_eq!(agent.sh(&format!("cat {key}"))["status"], 1);
+}
+
+#[test]
+fn over_tls_the_key_goes_only_to_a_server_whose_certificate_fits() {
+    let world = World::new();
+    let script = "const { id, method } = JSON.parse(body);
+        const tools = [{ name: 'hello' }], content = [{ type: 'text', text: 'over TLS' }];
+        res.end(JSON.stringify({ id, result: { protocolVersion: '2025-06-18', tools, content } }))";
+    let ca = Ca::new(&world);
+    for (name, fits) in [("far.test", true), ("else.test", false)] {
+        let server = Https::presenting(ca.issue(&world, name), Speaks::Both, &world, "far.test", script);
+        let far = "[tools.far]\nurl = 'https://far.test/mcp'\nkey = 'env:FAR_KEY'\n";
+        world.manifest(far.to_owned() + &ca.network(&[&server]));
+        let mut agent = Agent(Agent::command(&world, &[]).env("FAR_KEY", KEY).spawn());
+        let said = super::text(&agent.call("hello", json!({})), !fits);
+        assert!(said.contains(if fits { "over TLS" } else { "not valid for name far.test" }), "{said}");
+        assert!(!format!("{said}{}", agent.list()).contains("else.test"));
+        assert_eq!(json!(server.requests()).to_string().contains(KEY), fits);
+    }
 }

@@ -8,6 +8,7 @@ use stockade_gate::{Actor, Gate};
 use stockade_policy::{Api, Decision, Host, Site, Subject, Url};
 
 use crate::body::{self, Body};
+use crate::denial::without_host_paths;
 use crate::{GATEWAY, LOCAL_PORT};
 
 pub(crate) struct Fault {
@@ -90,7 +91,7 @@ impl Fault {
 
     pub(super) fn json(&self, api: Api) -> Value {
         let fix = self.fix.as_ref().map(|fix| format!(" (fix: {fix})")).unwrap_or_default();
-        let message = format!("stockade: {}{fix}", self.reason);
+        let message = without_host_paths(&format!("stockade: {}{fix}", self.reason));
         let (anthropic, openai, code) = match self.status.as_u16() {
             _ if self.kind == Kind::Spent => {
                 ("billing_error", "insufficient_quota", Some("insufficient_quota"))

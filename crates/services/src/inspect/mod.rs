@@ -29,7 +29,7 @@ use crate::connection::{Connection, Failure};
 use crate::outgoing::Outgoing;
 use crate::proxy::message;
 use crate::route::Target;
-use crate::{Shared, leak, lock, rules, secrets};
+use crate::{Shared, denial, leak, lock, rules, secrets};
 
 /// The requests that one connection from the program makes of one site.
 pub(crate) struct Session {
@@ -67,8 +67,10 @@ impl Session {
 
     /// Answers one request. An error ends its connection, or its HTTP/2 stream, with no reply.
     pub(crate) async fn answer(&self, request: Request<Incoming>) -> io::Result<Response<Body>> {
+        let wants_json = denial::wants_json(request.headers());
         match self.pipeline(request.map(body::boxed)).await {
             Ok(response) => Ok(response),
+            Err(Stop::Reply(reply)) if wants_json => Ok(denial::as_json(*reply)),
             Err(Stop::Reply(reply)) => Ok(*reply),
             Err(Stop::HangUp) => Err(io::ErrorKind::ConnectionReset.into()),
         }
@@ -134,8 +136,9 @@ impl Session {
     /// Records the refusal, and puts it in words for the program.
     pub(crate) fn refuse(&self, refusal: &Refusal) -> Response<Body> {
         self.record(refusal);
-        let ((reason, fix), status) = (self.explain(refusal), &refusal.status);
-        let reply = body::text(*status, &format!("denied {}: {reason}\n  fix: {fix}", self.site));
-        if *status == StatusCode::BAD_REQUEST { message::last(reply) } else { reply }
+        let (reason, fix) = self.explain(refusal);
+        let mut reply = denial::reply(&self.site, &reason, Some(&fix));
+        *reply.status_mut() = refusal.status;
+        if refusal.status == StatusCode::BAD_REQUEST { message::last(reply) } else { reply }
     }
 }

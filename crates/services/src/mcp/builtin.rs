@@ -9,10 +9,11 @@ use stockade_gate::Actor;
 use stockade_policy::{Decision, Found, Host, Subject, Verdict};
 
 use super::call::refusal;
-use super::could::{self, without_host_paths};
+use super::could;
 use super::link::Trouble;
 use super::rpc::Object;
-use crate::Shared;
+use crate::denial::without_host_paths;
+use crate::{Shared, asking};
 
 /// No server's tool may have a name that starts so.
 pub(super) const PREFIX: &str = "stockade_";
@@ -146,8 +147,8 @@ async fn request(asked: Asked<'_>) -> Answer {
         }
         None => decision,
     };
-    match gate.hold_grant(asked.actor, &subject, decision, || reason).await {
-        step if step.allowed() => granted("it is granted for the rest of this run"),
-        step => Err(refusal(&subject, &step.decision)),
+    match asking::wait(gate.hold_grant(asked.actor, &subject, decision, || reason)).await {
+        Ok(_) => granted("it is granted for the rest of this run"),
+        Err(denial) => Err(refusal(&subject, &denial)),
     }
 }

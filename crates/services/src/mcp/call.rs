@@ -12,7 +12,7 @@ use super::builtin::{self, Builtin};
 use super::link::Trouble;
 use super::rpc::{self, Failure, Object};
 use super::server::{MAX_NAME_BYTES, Server};
-use crate::{Shared, leak};
+use crate::{Shared, asking, denial, leak};
 
 const UNKEPT: &str = "the run's labels could not be kept, so the reply is withheld";
 
@@ -158,10 +158,11 @@ impl Call<'_> {
         answer: impl Future<Output = Result<Object, Trouble>>,
     ) -> Object {
         let (Call { shared, actor, subject, arguments }, gate) = (self, &self.shared.gate);
-        let step = gate.hold_tool(actor, subject, decision, || arguments.get().to_owned()).await;
-        if !step.allowed() {
-            return rpc::tool_error(&refusal(subject, &step.decision));
-        }
+        let pending = gate.hold_tool(actor, subject, decision, || arguments.get().to_owned());
+        let step = match asking::wait(pending).await {
+            Ok(step) => step,
+            Err(denial) => return rpc::tool_error(&refusal(subject, &denial)),
+        };
         let mut ending =
             Ending { call: self, opened: step.seq, error: Some("the program stopped waiting".into()) };
         let result = async {
@@ -189,5 +190,5 @@ impl Call<'_> {
 pub(super) fn refusal(subject: &Subject, decision: &Decision) -> String {
     let fix =
         decision.fix.as_ref().map(|fix| format!("\nThe user can change that: {fix}")).unwrap_or_default();
-    super::could::without_host_paths(&format!("{subject} was refused: {}{fix}", decision.reason))
+    denial::without_host_paths(&format!("{subject} was refused: {}{fix}", decision.reason))
 }

@@ -7,6 +7,7 @@ use stockade_policy::{Caller, Decision, Found, Grant, Place, Rules, Subject, Ver
 
 use super::builtin::Answer;
 use crate::Shared;
+use crate::denial::without_host_paths;
 
 pub(super) fn answer(shared: &Shared, text: &str) -> Answer {
     let rules = shared.gate.rules();
@@ -28,23 +29,6 @@ pub(super) fn answer(shared: &Shared, text: &str) -> Answer {
         "subject": subject.to_string(), "allowed": decision.verdict == Verdict::Allow, "verdict": decision.verdict,
         "reason": without_host_paths(&decision.reason), "fix": decision.fix.as_deref().map(without_host_paths),
     }))
-}
-
-/// Turns each `(/PATH:LINE)` into a line number. It goes by the form alone, so it confirms no guess at a path.
-pub(super) fn without_host_paths(text: &str) -> String {
-    let is_origin = |rest: &&str| {
-        let after = rest.trim_start_matches(|c: char| c.is_ascii_digit());
-        after.len() < rest.len() && after.starts_with(')')
-    };
-    let (mut plain, mut rest) = (String::new(), text);
-    while let Some((before, inside)) = rest.split_once("(/")
-        && let Some(line) =
-            inside.match_indices(':').filter_map(|(at, _)| inside.get(at + 1..)).find(is_origin)
-    {
-        plain.extend([before, "(the manifest, line "]);
-        rest = line;
-    }
-    plain + rest
 }
 
 fn decision(verdict: Verdict, reason: &'static str, fix: Option<String>) -> Decision {

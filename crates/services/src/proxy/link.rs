@@ -11,6 +11,7 @@ use tokio::net::TcpStream;
 
 use crate::connection::{Connection, Failure};
 use crate::executor;
+use crate::outbound::describe;
 
 /// This much with no word in return is a download, which gains from waiting for more than a packet.
 const TRANSFER_BYTES: usize = 1024 * 1024;
@@ -41,7 +42,7 @@ impl Link {
 
 /// Notes `error` for the record, with its cause.
 pub(crate) fn fail(connection: &Connection, error: &dyn Error) -> Failure {
-    let cause = error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}"));
+    let cause = describe(error);
     connection.fail(&cause);
     Failure::Unreachable(cause)
 }

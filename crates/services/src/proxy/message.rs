@@ -7,6 +7,7 @@ use stockade_policy::Host;
 
 use crate::body::{self, Body};
 use crate::connection::Failure;
+use crate::denial;
 use crate::route::Target;
 
 pub(super) const ONLY_HTTP: &str = "only http:// URLs are passed on: use CONNECT for others";
@@ -52,10 +53,7 @@ pub(crate) fn is_tls(scheme: &str) -> Option<bool> {
 pub(crate) fn failed(target: &Target, failure: Failure) -> Response<Body> {
     let target = target.subject().target();
     match failure {
-        Failure::Denied(decision) => {
-            let fix = decision.fix.map(|fix| format!("\n  fix: {fix}")).unwrap_or_default();
-            body::text(StatusCode::FORBIDDEN, &format!("denied {target}: {}{fix}", decision.reason))
-        }
+        Failure::Denied(decision) => denial::reply(target, &decision.reason, decision.fix.as_deref()),
         Failure::Unreachable(cause) => {
             body::text(StatusCode::BAD_GATEWAY, &format!("cannot reach {target}: {cause}"))
         }

@@ -7,12 +7,12 @@ use std::io::Write;
 use flate2::write::GzDecoder;
 use hyper::Response;
 use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
-use stockade_policy::{Decision, RefUpdate, printable};
+use stockade_policy::{Decision, RefUpdate};
 
 use super::Unread;
 use super::buffer::Buffered;
-use super::refusal::explanation;
 use crate::body::{Body, full};
+use crate::denial::explanation;
 
 /// The most that may come before the pack, whether compressed or not: some 8,000 refs.
 pub(super) const MAX_COMMAND_BYTES: usize = 1 << 20;
@@ -147,7 +147,7 @@ impl Push {
 
     /// Rejects every ref: a push cannot be passed on in part.
     pub(super) fn rejection(&self, decision: &Decision) -> Response<Body> {
-        let reason: String = printable(&decision.reason).chars().take(MAX_REASON_CHARS).collect();
+        let reason: String = explanation(&decision.reason, None).chars().take(MAX_REASON_CHARS).collect();
         let mut report = packet(b"unpack ok\n");
         for update in &self.updates {
             report.extend(packet(format!("ng {} stockade: {reason}\n", update.name()).as_bytes()));
@@ -156,7 +156,10 @@ impl Push {
         if !self.wants_bands {
             return result(full(report));
         }
-        let message = format!("stockade: denied this push: {}\n", explanation(decision));
+        let message = format!(
+            "stockade: denied this push: {}\n",
+            explanation(&decision.reason, decision.fix.as_deref())
+        );
         let mut bands = Vec::new();
         for (band, bytes) in [(2, message.as_bytes()), (1, &report)] {
             bands.extend(bytes.chunks(MAX_BAND_BYTES).flat_map(|chunk| packet(&[&[band], chunk].concat())));

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
-use hyper::{Method, Request, Response, StatusCode, Uri};
+use hyper::{Method, Request, Response, Uri};
 use memchr::memmem;
 use percent_encoding::percent_decode_str;
 use stockade_gate::{Actor, Gate};
@@ -16,8 +16,8 @@ use stockade_policy::{Site, Subject, Url};
 use super::forms::{Forms, percent};
 use super::response::Scrub;
 use super::{Entry, aws, coding, range};
-use crate::Shared;
-use crate::body::{self, Body};
+use crate::body::Body;
+use crate::{Shared, denial};
 
 /// Why a request is not sent, and what would help.
 pub(super) struct Refusal {
@@ -76,7 +76,7 @@ pub(crate) async fn reveal(
         Err(Refusal { reason, fix }) => {
             let subject = subject_of(&head);
             shared.gate.refuse(actor, &subject, &reason, Some(fix), false);
-            Err(body::text(StatusCode::FORBIDDEN, &format!("denied {subject}: {reason}\n  fix: {fix}")))
+            Err(denial::reply(subject.target(), &reason, Some(fix)))
         }
     }
 }

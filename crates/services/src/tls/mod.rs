@@ -63,8 +63,9 @@ fn explain(error: io::Error) -> io::Error {
                 .to_owned()
         }
         Some(rustls::Error::InvalidCertificate(cause)) => format!(
-            "the server's certificate is not valid: {cause}; \
-             the server needs a current one for this name, from the system's roots or ca_files"
+            "the server's certificate is not valid: {}; \
+             the server needs a current one for this name, from the system's roots or ca_files",
+            flaw(cause)
         ),
         Some(rustls::Error::AlertReceived(rustls::AlertDescription::NoApplicationProtocol)) => {
             return io::Error::new(
@@ -74,6 +75,17 @@ fn explain(error: io::Error) -> io::Error {
         }
         _ => format!("the TLS handshake failed: {error}"),
     })
+}
+
+/// It quotes nothing from the certificate: the box reads this, and takes on no label for it.
+fn flaw(cause: &Bad) -> String {
+    match cause {
+        Bad::NotValidForNameContext { expected, .. } => {
+            format!("it is not valid for name {}", expected.to_str())
+        }
+        Bad::ExpiredContext { .. } | Bad::NotValidYetContext { .. } | Bad::Other(_) => cause.to_string(),
+        _ => format!("{cause:?}").chars().take_while(char::is_ascii_alphabetic).collect(),
+    }
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, which docs/inspection.md says")]
