@@ -9,7 +9,7 @@ use stockade_sandbox::Sandbox;
 
 use crate::commands::{
     agent, apply, approvals, audit, backends, could, diff, discard, init, key, profiles, prune, receipt,
-    runs, schema, show, stop, suggest, trace, trust, verify,
+    runs, schema, show, stop, suggest, trace, trust, ui, verify,
 };
 use crate::error::{Error, Result};
 use crate::{output, run};
@@ -17,7 +17,7 @@ use crate::{output, run};
 const ERROR: u8 = 2;
 
 /// Commands that are refused by name, so that nobody takes them for a slip of the hand.
-const NOT_BUILT: &[&str] = &["ui", "fleet", "import", "export"];
+const NOT_BUILT: &[&str] = &["fleet", "import", "export"];
 
 /// Runs an AI agent's own program in a box, and hands in only what a manifest declares.
 #[derive(Parser)]
@@ -74,6 +74,8 @@ enum Command {
     Apply(apply::Args),
     /// Drop held changes
     Discard(discard::Args),
+    /// Serve a web page of the runs, on this machine only
+    Ui(ui::Args),
     /// End a live run
     Stop(stop::Args),
     /// Remove old runs
@@ -140,6 +142,7 @@ fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>)
         Command::Diff(args) => diff::run(args, caller),
         Command::Apply(args) => apply::run(args, caller),
         Command::Discard(args) => discard::run(args, caller),
+        Command::Ui(args) => ui::run(args, caller),
         Command::Stop(args) => stop::run(args, caller),
         Command::Prune(args) => prune::run(args, caller),
     }

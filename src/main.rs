@@ -9,6 +9,7 @@ mod run;
 mod suggest;
 mod summary;
 mod trust;
+mod ui;
 
 use std::process::ExitCode;
 

@@ -20,4 +20,5 @@ pub mod stop;
 pub mod suggest;
 pub mod trace;
 pub mod trust;
+pub mod ui;
 pub mod verify;

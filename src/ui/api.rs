@@ -114,7 +114,8 @@ impl Api {
 
 impl Query {
     pub fn parse(query: &str) -> Query {
-        let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
+        let decode =
+            |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
         let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
         Query(pairs.map(|(name, value)| (name.to_owned(), decode(value))).collect())
     }
@@ -131,7 +132,8 @@ impl Query {
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
-    serde_json::from_slice(body).map_err(|cause| Refusal::bad(format!("the request's body is wrong: {cause}")))
+    serde_json::from_slice(body)
+        .map_err(|cause| Refusal::bad(format!("the request's body is wrong: {cause}")))
 }
 
 fn not_waiting() -> Refusal {

@@ -43,7 +43,9 @@ impl Review {
         let known = self.0.take().filter(|(id, time, _)| id == run.id() && *time == as_of);
         let changes = match known {
             Some((_, _, changes)) => changes,
-            None => Changes::open(run.folder())?.ok_or(Refusal::missing("this run was not under --review"))?,
+            None => {
+                Changes::open(run.folder())?.ok_or(Refusal::missing("this run was not under --review"))?
+            }
         };
         Ok(&mut self.0.insert((run.id().to_owned(), as_of, changes)).2)
     }
@@ -154,14 +156,16 @@ fn paths_of(changes: &Changes, places: &BTreeSet<usize>) -> Answer<Vec<PathBuf>>
             chosen.extend(changes.list().iter().enumerate().filter(|it| is_beside(it.1, row)).map(|it| it.0));
         }
     }
-    let paths: Vec<_> = chosen.iter().filter_map(|&place| Some(changes.list().get(place)?.path.clone())).collect();
+    let paths: Vec<_> =
+        chosen.iter().filter_map(|&place| Some(changes.list().get(place)?.path.clone())).collect();
     if paths.is_empty() {
         return Err(Refusal::bad("no change was chosen"));
     }
     for place in changes.within(&paths)? {
         let change = at(changes, place)?;
         if !change.implied && !chosen.contains(&place) {
-            let why = format!("nothing was applied: that choice would also apply {}", path_text(&change.path));
+            let why =
+                format!("nothing was applied: that choice would also apply {}", path_text(&change.path));
             return Err(Error::new(why).hint("tick that too, or leave out the folder above it").into());
         }
     }

@@ -93,7 +93,8 @@ impl Index {
                 self.steps += 1;
                 if self.turns.len() < MAX_TURNS {
                     let model = event.target.chars().take(MAX_NAME).collect();
-                    self.turns.insert(event.turn, Turn { turn: event.turn, at, model, tokens: 0, cost_usd: None });
+                    self.turns
+                        .insert(event.turn, Turn { turn: event.turn, at, model, tokens: 0, cost_usd: None });
                 }
             }
             "model" => {

@@ -89,7 +89,8 @@ pub fn serve(port: u16, caller: &Caller) -> Result<Infallible> {
             Error::new(format!("cannot listen on 127.0.0.1:{port}: {cause}"))
                 .hint("give another --port, or none for a free one")
         })?;
-        let site = Arc::new(Site { guard: Guard::new(listener.local_addr()?.port())?, api: Api::new(caller) });
+        let site =
+            Arc::new(Site { guard: Guard::new(listener.local_addr()?.port())?, api: Api::new(caller) });
         output::print(&format!("{}\n", site.guard.url()))?;
         output::note("whoever has this address can approve steps and apply changes; Ctrl-C ends the page");
         accept(&listener, &site).await

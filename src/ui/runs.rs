@@ -74,7 +74,8 @@ impl Runs {
 
     /// Oldest first.
     pub fn live(&self) -> Vec<Run> {
-        let mut rows: Vec<_> = self.rows.values().filter(|row| row.overview.state == State::Running).collect();
+        let mut rows: Vec<_> =
+            self.rows.values().filter(|row| row.overview.state == State::Running).collect();
         rows.sort_by_key(|row| row.overview.start);
         rows.into_iter().map(|row| row.run.clone()).collect()
     }
@@ -92,7 +93,8 @@ impl Runs {
     }
 
     pub(super) fn list(&mut self, query: &Query) -> Answer {
-        let (state, agent, text) = (query.text("state"), query.text("agent"), query.text("text").to_lowercase());
+        let (state, agent, text) =
+            (query.text("state"), query.text("agent"), query.text("text").to_lowercase());
         let fits = |row: &&mut Row| {
             let run = &row.overview;
             let texts = [Some(&run.id), Some(&row.line), run.agent.as_ref(), run.cwd.as_ref()];
@@ -121,7 +123,7 @@ impl Runs {
             "manifest": start("manifest"),
             "backend": start("backend"),
             "layers": start("layers"),
-            "budget": index.start.get("budget").or(start("inputs").get("budget")),
+            "budget": start("inputs").get("budget"),
             "message": index.message,
             "reviewed": changes::changed_at(run).is_some(),
             "read": (!index.is_current).then(|| index.read as f64 / index.size as f64),

@@ -121,6 +121,7 @@ async fn direct(
     let addresses =
         addresses.map_err(|error| Failure::Unreachable(format!("cannot look up {host}: {error}")))?;
     let stream = first_to_answer(addresses, check).await?;
+    crate::page::keep_out(&stream)?;
     // Neither is needed for a working connection. Keep-alive frees the place of one whose peer has vanished.
     let _ = stream.set_nodelay(true);
     let _ = rustix::net::sockopt::set_socket_keepalive(&stream, true);

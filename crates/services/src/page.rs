@@ -30,7 +30,9 @@ pub(crate) fn keep_out(stream: &TcpStream) -> Result<(), Failure> {
     }
     match UnixDatagram::unbound().and_then(|probe| probe.connect_addr(&name(peer.port())?)) {
         Err(cause) if cause.kind() == ErrorKind::ConnectionRefused => Ok(()),
-        Err(cause) => Err(Failure::Unreachable(format!("cannot tell whether {peer} is stockade's page: {cause}"))),
+        Err(cause) => {
+            Err(Failure::Unreachable(format!("cannot tell whether {peer} is stockade's page: {cause}")))
+        }
         Ok(()) => Err(Failure::Unreachable(format!("{peer} is stockade's web page, which no box may reach"))),
     }
 }
