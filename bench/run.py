@@ -24,10 +24,12 @@ import leak
 import place
 import review
 
+import ui
+
 CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGES = ["bwrap=bubblewrap", "curl=curl", "git=git", "ip=iproute2", "nginx=nginx-light", "openssl=openssl"]
 PACKAGES += ["gcc=build-essential", "strace=strace", "/usr/bin/python3=python3", "npm=npm", "/usr/bin/pip3=python3-pip"]
-PARTS = {"box": cases, "gateway": gateway, "inspected": inspected, "leak": leak, "review": review}
+PARTS = {"box": cases, "gateway": gateway, "inspected": inspected, "leak": leak, "review": review, "ui": ui}
 
 
 def build() -> Path:

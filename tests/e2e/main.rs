@@ -60,3 +60,4 @@ mod trace;
 mod transport;
 mod trust;
 mod turns;
+mod ui;

@@ -69,16 +69,16 @@ function changesTab(body, id, _, signal) {
         h("summary.row.bar", { "data-key": change.place },
           badge(change.git_files ? "git" : change.kind),
           h("span.mono.path", change.kind === "renamed" && !change.git_files && [h("bdi", short(change.from)), " → "], h("bdi", short(change.path))),
-          h("span.dim.left", noteOf(change)), !isHeld && badge(change.state)),
-        hasPatch && patch),
-      isHeld && change.runs_later && h("p.notice.ask", "May run outside the box: ", change.runs_later));
+          h("span.dim.left", noteOf(change)), !isHeld && badge(change.state),
+          isHeld && change.runs_later && h("span.notice.ask", "May run outside the box: ", change.runs_later)),
+        hasPatch && patch));
   }
 
   function draw(list) {
     const some = button("", () => act("apply", { places: [...ticked] }, `Applied ${counted(ticked.size, "change")}.`));
     const onTick = () => {
       some.disabled = !ticked.size;
-      fill(some, `Apply ${ticked.size || "the"} ticked`);
+      fill(some, `Apply ${ticked.size} ticked`);
     };
     onTick();
     const discard = async () => {

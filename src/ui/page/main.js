@@ -14,6 +14,7 @@ function navigate() {
     link.ariaCurrent = (link.hash === "#/agents") === (view === agentsView) ? "page" : null;
   }
   document.querySelector("#trouble").hidden = true;
+  scrollTo(0, 0);
   view(main, fields, leaving.signal, id, tab);
   if (document.activeElement === document.body) main.focus({ preventScroll: true });
 }

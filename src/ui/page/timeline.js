@@ -89,17 +89,14 @@ function timelineTab(body, id, fields, signal) {
     let isSeeking = true;
     restart(async (signal) => {
       if (!isSeeking && hasLater) return;
+      if (!isSeeking) [place, isForward] = [pages.at(-1).to, true];
       const { kind, verdict, text } = fields;
-      const where = !isSeeking ? { after: pages.at(-1).to } : isForward ? { after: place } : { before: place };
-      const page = await get(`runs/${id}/events`, { kind, verdict, text, ...where });
+      const page = await get(`runs/${id}/events`, { kind, verdict, text, [isForward ? "after" : "before"]: place });
       if (signal.aborted) return;
-      const follows = isSeeking ? scrolls : page.events.length && isAtBottom() && !cards.size;
+      const follows = isSeeking ? scrolls : page.events.length > 0 && isAtBottom() && !cards.size;
       if (!isSeeking && page.more && follows) return jump(null);
-      add(page, isForward || !isSeeking);
-      place = isForward ? page.to : page.from;
-      isSeeking = page.more && !page.events.length;
-      isForward ||= !isSeeking || "after" in where;
-      place = isSeeking && isForward ? page.to : place;
+      add(page, isForward);
+      [place, isSeeking, scrolls] = [isForward ? page.to : page.from, page.more && !page.events.length, follows];
       draw();
       const done = Math.floor((100 * (isForward ? page.to : page.size - page.from)) / (page.size || 1));
       fill(status, isSeeking ? `Searching: ${done}%` : list.hidden && "No event fits.");

@@ -1,7 +1,7 @@
 
 // Steps that wait for a person. They stand above every view.
 
-/** After the cards have moved, their buttons rest so long: a click must not land on a step that was not read. */
+/** Once a card has come or moved, its buttons rest so long: a click must not land on a step that was not read. */
 const SETTLE_MS = 700;
 /** The most lines of an action that get a node each. The rest is still shown whole. */
 const MAX_ACTION_LINES = 5000;
@@ -17,7 +17,7 @@ function actionOf(detail) {
 
 function cardOf(step) {
   const answer = async (verb, fields, done) => {
-    controls.disabled = card.answering = true;
+    controls.disabled = true;
     try {
       const { manifest } = await post(`runs/${step.run}/${verb}`, { step: step.step, ...fields });
       const untrusted = manifest?.needs_trust && !manifest.trusted;
@@ -26,12 +26,12 @@ function cardOf(step) {
       toast(`${done} step ${step.step} of run ${step.run}.${added}${warning}`, untrusted ? "ask" : "");
     } catch (error) {
       toast(error.message, "deny");
-      controls.disabled = card.answering = false;
+      controls.disabled = false;
     }
   };
   const approve = (label, scope, more) => button(label, () => answer("approve", { scope }, "Approved"), more);
   const reason = h("input", { placeholder: "Reason to decline (optional)", "aria-label": "Reason to decline", maxlength: 1000 });
-  const controls = h("fieldset.bar", { disabled: true },
+  const controls = h("fieldset.bar",
     approve(step.grantable ? "Approve once" : "Approve", "once", { class: "primary" }),
     step.grantable && [approve("For this run", "run"), approve("Add to manifest", "manifest")],
     reason,
@@ -49,13 +49,11 @@ function cardOf(step) {
   return card;
 }
 
-let settling;
-
-function settle() {
-  const rest = (resting) => cards.forEach((card) => (card.querySelector("fieldset").disabled = resting || card.answering));
+function settle(card) {
+  const rest = (isResting) => card.querySelectorAll("button").forEach((it) => (it.disabled = isResting));
   rest(true);
-  clearTimeout(settling);
-  settling = setTimeout(() => rest(false), SETTLE_MS);
+  clearTimeout(card.timer);
+  card.timer = setTimeout(() => rest(false), SETTLE_MS);
 }
 
 async function watchWaiting() {
@@ -64,9 +62,9 @@ async function watchWaiting() {
   const keyOf = (step) => `${step.run} ${step.step}`;
   for (const [key, card] of cards) {
     if (steps.some((step) => keyOf(step) === key)) continue;
+    for (let below = card; (below = below.nextElementSibling); ) settle(below);
     card.remove();
     cards.delete(key);
-    settle();
   }
   for (const step of steps) {
     if (!cards.has(keyOf(step))) {
@@ -76,7 +74,7 @@ async function watchWaiting() {
       const action = card.querySelector(".action");
       card.querySelector(".long").hidden = action.scrollHeight <= action.clientHeight;
       cards.set(keyOf(step), card);
-      setTimeout(() => (card.querySelector("fieldset").disabled = false), SETTLE_MS);
+      settle(card);
     }
     const card = cards.get(keyOf(step));
     fill(card.querySelector(".left"), `refused in ${duration(Math.max(1, step.expires_in_sec) * 1000)}`);

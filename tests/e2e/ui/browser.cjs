@@ -1,0 +1,85 @@
+// What a person does on the page, for browser.rs.
+
+const assert = require("node:assert/strict");
+const { chromium } = require("playwright-core");
+
+const [executablePath, url, nextDoor] = process.argv.slice(2);
+const SHOWN = String.raw`<img src=x onerror=alert(1)>\u{1b}[2J\u{202e}txt`;
+
+async function use(page) {
+  const faults = [];
+  page.on("pageerror", (error) => faults.push(error.stack));
+  page.on("dialog", (dialog) => faults.push(`a script ran: ${dialog.message()}`));
+  page.on("console", (message) => /Content Security|Trusted/.test(message.text()) && faults.push(message.text()));
+  page.on("request", (request) => request.url().startsWith(new URL(url).origin) || faults.push(request.url()));
+  const button = (name) => page.getByRole("button", { name, exact: true });
+  const sees = async (selector, hasText) => {
+    await page.locator(selector, { hasText }).first().waitFor();
+    assert.equal(await page.locator("img, main b:text('Bash')").count(), 0);
+    assert.doesNotMatch(await page.locator("body").textContent(), /[\x1b\u202e]/);
+  };
+
+  await page.goto(url);
+  await sees(".step .action", "<img src=x onerror=alert(1)>");
+  await sees("tbody tr", "waiting");
+  await page.keyboard.press("j");
+  await page.keyboard.press("Enter");
+  await sees(".command", "<img src=x onerror=alert(1)>");
+  await sees(".turn", "Turn 1");
+  await sees(".event.call", "<b>Bash</b> <img src=x onerror=alert(1)>");
+
+  // By keyboard alone: the card, its link to the run, its first button.
+  await page.locator(".step button:enabled").first().waitFor();
+  for (const key of ["w", "Tab", "Tab", "Enter"]) await page.keyboard.press(key);
+  await sees(".event", SHOWN);
+  await sees(".step", "host:a.test:80");
+  await button("For this run").click();
+  await page.locator(".step", { hasText: "host:a.test:80" }).waitFor({ state: "detached" });
+  await sees(".step", "host:b.test:80");
+  await page.getByLabel("Reason to decline").fill("not that one");
+  await button("Decline").click();
+  await sees(".event .kind", "exit");
+
+  await page.getByLabel("Verdict").selectOption("deny");
+  await page.getByLabel("Search events").fill("PASSWD");
+  await page.locator(".event", { hasText: "b.test" }).first().waitFor({ state: "detached" });
+  await sees(".event.denied", "/etc/passwd");
+  await page.keyboard.press("Escape");
+  await page.keyboard.press("2");
+  await sees(".fix", "b.test");
+  await page.keyboard.press("3");
+  await page.getByRole("img", { name: "$0.30 in 1 turn, of a budget of $2.00" }).waitFor();
+  await sees(".meter", "This month$0.30 of $9.00");
+
+  await page.keyboard.press("4");
+  await sees(".patch .new", SHOWN);
+  await page.getByLabel(`Choose ${SHOWN}`).check();
+  await button("Apply 1 ticked").click();
+  await sees(".change summary:has(.applied)", SHOWN);
+  await button("Discard").click();
+  await page.getByRole("dialog").getByRole("button", { name: "Discard" }).click();
+  await sees(".change:has(.discarded)", "unwanted");
+  await page.keyboard.press("a");
+  await sees("article", "helper1 run");
+  assert.deepEqual(faults, []);
+
+  // Markup cannot be made from text even by a slip in the page's own script.
+  await assert.rejects(page.evaluate(() => (document.body.innerHTML = "<i>")), /TrustedHTML/);
+  assert.deepEqual(await page.context().storageState(), { cookies: [], origins: [] });
+  await page.evaluate((address) => void (location.href = address), nextDoor);
+  await page.waitForURL(nextDoor);
+}
+
+(async () => {
+  const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+  const page = await browser.newPage();
+  page.setDefaultTimeout(40_000);
+  try {
+    await use(page);
+    console.log("done");
+  } catch (error) {
+    console.error(await page.locator("body").innerText(), error);
+    process.exitCode = 1;
+  }
+  await browser.close();
+})();

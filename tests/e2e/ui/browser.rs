@@ -1,0 +1,54 @@
+//! The page in headless Chromium. `browser.cjs` has what the person does.
+
+use serde_json::json;
+
+use super::Page;
+use crate::support::{CHECKOUT, PYTHON, Server, World, which};
+
+/// Markup, an escape code, and a bidi override.
+const NASTY: &str = "<img src=x onerror=alert(1)>\x1b[2J\u{202e}txt";
+
+const AGENT: &str = r#"
+import json, os, subprocess, sys, urllib.request
+headers = {"x-api-key": os.environ["ANTHROPIC_API_KEY"], "Content-Type": "application/json"}
+body = json.dumps({"model": "m", "max_tokens": 50, "messages": []}).encode()
+urllib.request.urlopen(urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body, headers)).read()
+subprocess.run(["sh", "-c", "echo > /etc/passwd"])
+subprocess.run(["basename", sys.argv[1]])
+open(sys.argv[1], "w").write(sys.argv[1] + "\n")
+open("unwanted", "w")
+print(subprocess.run(["curl", "-s", "http://a.test/", "http://a.test/", "http://b.test/"], capture_output=True, text=True).stdout)
+"#;
+
+#[test]
+fn a_person_approves_declines_applies_and_discards_and_sees_the_programs_text_as_text() {
+    let call =
+        json!({"type": "tool_use", "id": "toolu_7", "name": "<b>Bash</b>", "input": {"command": NASTY}});
+    let usage = json!({"input_tokens": 100_000, "output_tokens": 20});
+    let provider = Server::http(&json!({"type": "message", "content": [call], "usage": usage}).to_string());
+    let (world, site, neighbour) = (World::new(), Server::http("fetched "), Server::http("hello"));
+    world.manifest(format!(
+        "[agent]\nname = 'helper'\n[capabilities]\nfs_write = ['work']\n[policy]\nask = ['exec:basename']\n\
+         [limits]\nmax_cost_usd = 2\nmax_cost_usd_per_month = 9\n[network]\nresolve = {{ 'a.test' = '127.0.0.1:{}' }}\n\
+         [[models]]\napi = 'anthropic'\nurl = 'http://127.0.0.1:{}'\nprice = {{ input = 3, output = 0 }}\n",
+        site.port, provider.port
+    ));
+    let page = Page::open(&world, &[]);
+    let run = world.run(&["--review", "--ask"], &[PYTHON, "-c", AGENT, NASTY]).spawn();
+
+    let modules = std::fs::canonicalize(format!("{CHECKOUT}/.cache/playwright/node_modules"))
+        .expect("run scripts/setup");
+    let script = world.write("../browser.cjs", include_str!("browser.cjs"));
+    let next_door = format!("http://127.0.0.1:{}/", neighbour.port);
+    let browser = world.host(&["node", &script, &which("chromium"), &page.url, &next_door]);
+    browser
+        .env("NODE_PATH", modules.to_str().unwrap())
+        .env("TMPDIR", &world.outside)
+        .ok()
+        .stdout_is("done\n");
+
+    run.finish().code(123).stdout_has(&format!("{NASTY}\nfetched fetched ")).stdout_has("not that one");
+    assert_eq!((world.list("."), world.read(NASTY)), (vec![NASTY.to_owned()], format!("{NASTY}\n")));
+    let seen = neighbour.requests().concat();
+    assert!(seen.contains("GET / ") && !seen.contains(&page.token) && !seen.contains("Referer"), "{seen}");
+}
