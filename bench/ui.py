@@ -18,6 +18,7 @@ from place import Place, Sizes
 
 LONG = "zzzzzz"
 TURN_EVERY = 1000
+USAGE = {"input": 900, "output": 50, "cache_read": 0, "cache_write": 0}
 
 
 def record(run: str, events: int, second: int) -> Iterator[str]:
@@ -33,7 +34,7 @@ def record(run: str, events: int, second: int) -> Iterator[str]:
         if seq % TURN_EVERY == 0:
             yield line(seq, kind="model", target="m", verdict="allow", route="main", endpoint="messages")
         elif seq % TURN_EVERY == 1:
-            yield line(seq, kind="model", target="m", closes=seq - 1, usage={"input": 900}, cost_usd=0.01)
+            yield line(seq, kind="model", target="m", closes=seq - 1, usage=USAGE, cost_usd=0.01)
         else:
             who = {"pid": 7, "program": "/usr/bin/grep", "syscall": "openat"}
             outcome = "deny" if seq == events - 1 else "allow"

@@ -51,8 +51,8 @@ impl Record {
     pub fn before(&self, end: u64) -> io::Result<Window> {
         let start = end.saturating_sub(WINDOW);
         let mut bytes = self.read(start, end)?;
-        bytes.truncate(memrchr(b'\n', &bytes).map_or(0, |last| last + 1));
         let first = memchr(b'\n', &bytes).map(|at| at + 1).filter(|&at| start > 0 && at < bytes.len());
+        bytes.truncate(memrchr(b'\n', &bytes).map_or(0, |last| last + 1));
         let skipped = bytes.drain(..first.unwrap_or(0)).len();
         Ok(Window { start: start + skipped as u64, bytes })
     }

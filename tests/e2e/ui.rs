@@ -219,3 +219,23 @@ fn only_the_changes_that_were_chosen_are_applied() {
     assert_eq!(page.get(&format!("runs/{id}/changes"))["held"], 0);
     assert_eq!(page.get("runs")["runs"][0]["held"], false);
 }
+
+#[test]
+fn a_commit_is_one_row_and_a_long_patch_comes_in_pieces() {
+    let world = World::new();
+    let commit = "git add . && git -c user.name=A -c user.email=a@a.test commit -qm";
+    world.host_sh(&format!("git init -q && echo 0 > list && {commit} first")).ok();
+    world.sh(&["--review"], &format!("seq 0 1500 > list && {commit} second")).ok();
+    let page = Page::open(&world, &[]);
+    let id = page.newest();
+    let list = page.get(&format!("runs/{id}/changes"));
+    let [file, git] = list["changes"].as_array().unwrap().as_slice() else { panic!("{list}") };
+    assert!(git["git_files"].as_u64().unwrap() > 3 && git["path"] == world.path(".git"), "{git}");
+    let piece = |skip| page.get(&format!("runs/{id}/patch?place={}&skip={skip}", file["place"]));
+    assert_eq!((piece(0)["lines"].as_array().unwrap().len(), &piece(0)["total"]), (1000, &json!(1502)));
+    assert_eq!(piece(1000)["lines"][0], json!(["+", null, 1000, "999\n"]));
+    let (status, why) =
+        page.post(&format!("runs/{id}/apply"), json!({"places": [file["place"], git["place"]]}));
+    assert_eq!(status, 200, "{why}");
+    world.host_sh("git status --short; git log --format=%s").ok().stdout_is("second\nfirst\n");
+}

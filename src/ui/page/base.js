@@ -152,10 +152,14 @@ function search(label, value, onchange) {
 
 function pager({ total, page }, skip, go) {
   if (total <= page && !skip) return null;
+  const turn = (to) => () => {
+    go(to);
+    scrollTo(0, 0);
+  };
   return h("div.pager",
     h("span.dim", `${number(Math.min(skip + 1, total))} to ${number(Math.min(skip + page, total))} of ${number(total)}`),
-    button("Previous", () => go(Math.max(0, skip - page)), { disabled: !skip, "data-key": "previous" }),
-    button("Next", () => go(skip + page), { disabled: skip + page >= total, "data-key": "next" }));
+    button("Previous", turn(Math.max(0, skip - page)), { disabled: !skip, "data-key": "previous" }),
+    button("Next", turn(skip + page), { disabled: skip + page >= total, "data-key": "next" }));
 }
 
 /** Keeps a view's filters in the address, for a reload and for Back. */

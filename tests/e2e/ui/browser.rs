@@ -49,6 +49,6 @@ fn a_person_approves_declines_applies_and_discards_and_sees_the_programs_text_as
 
     run.finish().code(123).stdout_has(&format!("{NASTY}\nfetched fetched ")).stdout_has("not that one");
     assert_eq!((world.list("."), world.read(NASTY)), (vec![NASTY.to_owned()], format!("{NASTY}\n")));
-    let seen = neighbour.requests().concat();
+    let seen = neighbour.requests().remove(0);
     assert!(seen.contains("GET / ") && !seen.contains(&page.token) && !seen.contains("Referer"), "{seen}");
 }

@@ -55,7 +55,8 @@ fn pages_in_either_direction_hold_each_event_that_fits_once() {
         .collect();
     keep(&world, "bbbbbb", &events);
     let page = Page::open(&world, &[]);
-    let filters: [(&str, fn(&Value) -> bool); 4] = [
+    type Fits = fn(&Value) -> bool;
+    let filters: [(&str, Fits); 4] = [
         ("", |_| true),
         ("kind=exec&verdict=deny", |it| it["kind"] == "exec" && it["verdict"] == "deny"),
         ("text=needle%22%C3%A9", |it| it["target"].as_str().unwrap().ends_with('é')),
