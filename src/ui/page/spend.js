@@ -34,7 +34,7 @@ function chart({ amounts, names, slots = amounts.length, unit, budget, format, h
   const slot = (width - left - right) / Math.ceil(slots / share);
   const [x, y] = [(n) => left + (n + 0.5) * slot, (sum) => height - bottom - (sum / (4 * step)) * (height - top - bottom)];
   const level = (style, sum) => h(`:line.${style}`, { x1: left, x2: width - right, y1: y(sum), y2: y(sum) });
-  const [thick, every] = [Math.min(36, slot * 0.6), Math.ceil(40 / slot)];
+  const [thick, every] = [Math.min(36, slot * 0.6), Math.ceil(56 / slot)];
   const points = [[left, y(0)], ...bars.map((bar, n) => [x(n), y(bar.total)])];
   const summary = `${format(total)} in ${counted(amounts.length, unit)}${budget != null ? `, of a budget of ${format(budget)}` : ""}`;
   return h("figure",
