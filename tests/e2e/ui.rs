@@ -132,7 +132,8 @@ fn a_step_is_answered_only_by_a_post_from_the_page_and_only_once() {
 #[test]
 fn g13_a_box_cannot_reach_the_page_though_its_port_is_declared_and_it_has_the_token() {
     let world = World::new();
-    let Page { port, token, server, .. } = Page::open(&world, &[]);
+    // Below the ephemeral ports, so that no other test takes it before the control does.
+    let Page { port, token, server, .. } = Page::open(&world, &["--port", "18413"]);
     world.manifest(format!(
         "[capabilities]\nnetwork = ['localhost:{port}', '127.0.0.1:{port}', 'pinned.test']\n\
          [network]\nresolve = {{ 'pinned.test' = '127.0.0.1:{port}' }}\n"
@@ -148,16 +149,18 @@ fn g13_a_box_cannot_reach_the_page_though_its_port_is_declared_and_it_has_the_to
     let fetch = |way: &String| {
         format!("curl -sf -o /dev/null {way}/?token={token} && echo reached || echo refused\n")
     };
-    let script: String = ways.iter().map(fetch).collect();
-    world.sh(&[], &script).output().stdout_is(&"refused\n".repeat(ways.len()));
-    let is_kept_out =
-        |event: &&Value| event["error"].as_str().is_some_and(|it| it.contains("no box may reach"));
-    assert_eq!(world.events().iter().filter(is_kept_out).count(), ways.len());
+    for way in &ways {
+        world.sh(&[], &fetch(way)).output().stdout_is("refused\n");
+        assert!(json!(world.events()).to_string().contains("web page, which no box may reach"), "{way}");
+    }
 
     // The control: any other server on that very port.
     drop(server);
     let _other = Server::http_at(&format!("127.0.0.1:{port}"), "hello");
-    world.sh(&[], &script).ok().stdout_is(&"reached\n".repeat(ways.len()));
+    world
+        .sh(&[], &ways.iter().map(fetch).collect::<String>())
+        .ok()
+        .stdout_is(&"reached\n".repeat(ways.len()));
 }
 
 #[test]
