@@ -79,7 +79,14 @@ impl Changes {
                     conflicts.into_iter().map(|(path, reason)| Conflict { path: path.into(), reason });
                 return Ok(Plan { steps, conflicts: conflicts.collect() });
             }
-            steps.retain(|step| !refused.contains(&step.place));
+            // Git deletes a ref or an object once it has packed it, and the pack may be what was refused.
+            let torn = steps.iter().filter(|step| refused.contains(&step.place));
+            let torn: HashSet<&PathBuf> = torn.filter_map(|step| step.change.git.as_ref()).collect();
+            steps.retain(|step| {
+                let waits =
+                    step.new.is_none() && step.change.git.as_ref().is_some_and(|git| torn.contains(git));
+                !refused.contains(&step.place) && !waits
+            });
         }
     }
 

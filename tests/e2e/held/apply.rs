@@ -197,6 +197,18 @@ fn prune_keeps_unapplied_changes_unless_told() {
 }
 
 #[test]
+fn skipping_a_conflict_in_packed_refs_loses_no_branch() {
+    let setup =
+        "git init -q; git commit -qm one --allow-empty; git branch old; git pack-refs --all; git branch keep";
+    on_both(setup, |world, how| {
+        hold(world, how, "git gc -q");
+        sh(world, "git branch -D old").ok();
+        apply(world, &["--skip-conflicts"]).output().stderr_has(".git/packed-refs: it has changed");
+        sh(world, "git fsck; git branch").ok().stdout_is("  keep\n* main\n");
+    });
+}
+
+#[test]
 fn version_1_still_reads() {
     let folder = Path::new(crate::support::CHECKOUT).join("crates/held/fixtures/v1");
     let changes = Changes::open(&folder).unwrap().unwrap();
