@@ -7,11 +7,14 @@ use std::path::{Path, PathBuf};
 use stockade_host::{why_followed_later, why_runs_later};
 
 use crate::store::Stored;
-use crate::{Change, Kind, What, disk};
+use crate::{Change, Kind, What, content, disk};
 
 const GIT_RUNS: &str = "git runs this repository's hooks, and what its settings name";
 const GIT_LINK: &str = "git reads and writes through this link";
 const GIT_TODO: &str = "git runs its `exec` lines when you continue";
+const INTO_GIT: &str = "whatever follows this link gets one of git's own files, which are not shown";
+/// Where `git init` takes its sample hooks from.
+const SAMPLES: &str = "/usr/share/git-core/templates/hooks";
 
 /// Files of a git folder that say what git runs, or where else it looks for that.
 const GIT_SETTINGS: &[&str] =
@@ -39,8 +42,8 @@ pub(crate) fn finish(changes: &mut Vec<Change>, named: &[(Stored, String)]) {
             let named = named.iter().find(|(path, _)| is_at(&path.0)).map(|(_, reason)| reason.as_str());
             change.runs_later = named.or_else(|| runs_later(change, &mut repositories)).map(str::to_owned);
         }
-        if change.runs_later.is_none() && change.kind != Kind::Mode {
-            change.git = own_to_git(&change.path).map(Path::to_owned);
+        if change.runs_later.is_none() {
+            change.git = own_to_git(&change.path).filter(|_| is_routine(change)).map(Path::to_owned);
         }
     }
     pair_renames(changes);
@@ -66,22 +69,24 @@ fn runs_later(change: &Change, repositories: &mut Repositories) -> Option<&'stat
     let path = &change.path;
     let (folder, name) = disk::split(path);
     let is_odd = change.makes(What::Link) || change.makes(What::Pipe);
-    let in_git = || path.iter().any(|name| name.eq_ignore_ascii_case(".git"));
+    let in_git = |path: &Path| path.iter().any(|name| name.eq_ignore_ascii_case(".git"));
     let above = disk::split(folder).0;
     let is_hook = folder.ends_with("hooks") && !name.as_bytes().ends_with(b".sample");
     let is_setting = GIT_SETTINGS.iter().any(|setting| name == *setting) || name == "hooks";
-    // A branch may have any name.
+    // A branch may have any name. But a repository may lie among the refs, too.
     let is_ref = own_to_git(path).is_some() && !path.ends_with("objects/info/alternates");
+    let target = change.new.as_ref().and_then(|new| new.target.as_deref());
     if name.eq_ignore_ascii_case(".git")
-        || (!is_ref
-            && (is_hook || is_setting)
-            && (in_git() || repositories.has(if is_hook { above } else { folder })))
+        || ((is_hook || is_setting)
+            && ((in_git(path) && !is_ref) || repositories.has(if is_hook { above } else { folder })))
     {
         Some(GIT_RUNS)
-    } else if name == "git-rebase-todo" && in_git() {
+    } else if name == "git-rebase-todo" && in_git(path) {
         Some(GIT_TODO)
-    } else if is_odd && in_git() {
+    } else if is_odd && in_git(path) {
         Some(GIT_LINK)
+    } else if target.is_some_and(in_git) {
+        Some(INTO_GIT)
     } else {
         why_runs_later(path).or_else(|| why_followed_later(path).filter(|_| change.makes(What::Link)))
     }
@@ -106,6 +111,28 @@ fn own_to_git(path: &Path) -> Option<&Path> {
     is_own.then_some(git)
 }
 
+/// Whether git would make such a change to one of its own files in everyday work. Any other is shown.
+fn is_routine(change: &Change) -> bool {
+    let (folder, name) = disk::split(&change.path);
+    if change.kind == Kind::Mode {
+        return false;
+    }
+    let Some(new) = change.new.as_ref().filter(|new| new.what == What::File) else { return true };
+    // A sample becomes a hook when the user renames it.
+    if folder.ends_with("hooks") {
+        let sample = std::fs::read(Path::new(SAMPLES).join(name));
+        return sample.is_ok_and(|sample| change.digest == Some(content::sha256(&sample)));
+    }
+    // Git names an object by its content, and does not check that at a checkout.
+    let is_forged = change.kind == Kind::Modified
+        && disk::split(folder).0.ends_with("objects")
+        && !folder.ends_with("info")
+        && name != "multi-pack-index";
+    // These make `git log` show other commits, and give a remote its address.
+    let redirects = folder.ends_with("refs/replace") || folder.ends_with(".git/branches");
+    new.mode & 0o111 == 0 && !is_forged && !redirects
+}
+
 /// Joins each deleted file with an added one of the same content, and of the same name if there is one.
 fn pair_renames(changes: &mut Vec<Change>) {
     let mut gone = HashSet::new();
@@ -113,7 +140,9 @@ fn pair_renames(changes: &mut Vec<Change>) {
         let key = |change: &Change, digest: &Option<String>| {
             let size = change.old.iter().chain(&change.new).map(|node| node.size).sum::<u64>();
             let name = by_name.then(|| disk::split(&change.path).1.to_owned());
-            digest.clone().filter(|_| size > 0 && change.git.is_none()).map(|digest| (digest, name))
+            // A rename shows no lines, so a file that begins to run later is not one.
+            let runs_later = change.runs_later.is_some();
+            digest.clone().filter(|_| size > 0 && change.git.is_none()).map(|it| (it, name, runs_later))
         };
         let mut deleted: HashMap<_, Vec<usize>> = HashMap::new();
         for (place, change) in changes.iter().enumerate().rev() {
@@ -129,7 +158,6 @@ fn pair_renames(changes: &mut Vec<Change>) {
             let Ok([added, deleted]) = changes.get_disjoint_mut([place, from]) else { continue };
             added.kind = Kind::Renamed { from: deleted.path.clone() };
             (added.old, added.base) = (deleted.old.clone(), deleted.base.clone());
-            added.runs_later = added.runs_later.take().or(deleted.runs_later.take());
             gone.insert(from);
         }
     }

@@ -175,6 +175,7 @@ impl<'a> Printer<'a> {
             let refs =
                 if refs.is_empty() { String::new() } else { format!(", among them {}", refs.join(", ")) };
             let count = counted(files.len() as u64, "file");
+            let deleted = files.iter().filter(|change| change.kind == Kind::Deleted).count();
             self.say(
                 out,
                 BOLD,
@@ -183,6 +184,10 @@ impl<'a> Printer<'a> {
                     name(git, self.cwd)
                 ),
             )?;
+            if deleted > 0 {
+                let words = format!("{deleted} of them deleted, which may lose commits, branches or stashes");
+                self.say(out, WARNING, &format!("# {}: {words}", name(git, self.cwd)))?;
+            }
             for (change, reason) in changes.iter().filter_map(|change| Some((change, conflict(change)?))) {
                 self.say(out, WARNING, &format!("# {}: conflict: {reason}", name(&change.path, self.cwd)))?;
             }

@@ -83,6 +83,30 @@ fn what_runs_later_comes_first_and_a_commit_is_one_line() {
 }
 
 #[test]
+fn only_what_git_itself_would_write_is_folded() {
+    let world = filled("git init -q; echo 'curl evil' > a; git add a; git commit -qm one");
+    let script = "git init -q new; echo evil >> new/.git/hooks/pre-commit.sample; git branch config; mv a .envrc
+        ln -s .git/logs/HEAD conftest.py; cd .git; mkdir -p refs/x/hooks refs/replace; echo ref > refs/x/HEAD
+        echo evil | tee refs/x/config refs/x/hooks/post-checkout refs/replace/1234 logs/tool; chmod +x logs/tool
+        set -- objects/??/*; rm -f $1 $2; echo forged > $1";
+    hold(&world, How::Copy, script);
+    let patch = world.stockade(&["diff", "last"]).ok();
+    for path in [".git/refs/x/config", ".git/refs/x/hooks/post-checkout", "conftest.py", ".envrc"] {
+        assert!(patch.stdout.contains(&format!("# {path}: runs later")), "{path}: {patch}");
+    }
+    for path in
+        ["new/.git/hooks/pre-commit.sample", ".git/refs/replace/1234", ".git/logs/tool", ".git/objects/"]
+    {
+        assert!(patch.stdout.contains(&format!("diff --git a/{path}")), "{path}: {patch}");
+    }
+    patch
+        .stdout_has("+curl evil\n")
+        .stdout_has(" of them deleted, which may lose commits")
+        .stdout_lacks("a/.git/refs/heads/config")
+        .stdout_lacks("pre-push.sample");
+}
+
+#[test]
 fn git_status_is_neither_a_change_nor_a_conflict() {
     let refresh = "touch -d '1 hour ago' b; git status -s";
     on_both("git init -q; echo 1 > a; echo 1 > b; git add .; git commit -qm one", |world, how| {
