@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 use stockade_record::{Event, Store, Verdict};
 
+use crate::approvals::waiting;
 use crate::receipts::{busy_run, planted, python};
 use crate::support::{Cmd, World};
+use crate::tools::{Agent, table};
 
 fn export(world: &World, flags: &[&str]) -> Cmd {
     world.stockade(&[&["trace", "last", "--format", "otlp"], flags].concat())
@@ -52,6 +54,42 @@ fn a_run_is_a_tree_of_turns_model_calls_tools_programs_connections_and_denials()
     assert_eq!((text.lines().count(), batches.lines().count()), (1, spans.len().div_ceil(3)));
     assert_eq!(parse(&world, &batches), spans);
     world.stockade(&["trace", "last", "--batch", "3"]).output().code(2).stderr_has("--format otlp");
+}
+
+#[test]
+fn a_wait_for_a_person_and_a_tool_call_are_spans() {
+    let world = World::new();
+    let manifest = format!("policy.ask = ['exec:uname']\n{}allow = ['read']", table(&world, "docs", ""));
+    let page = world.write("../outside/page", "a page");
+    let mut agent = Agent::start(&world, &manifest);
+    agent.text("read", json!({ "path": page }));
+    agent.fails("echo", json!({}), "allow");
+    agent.begin(json!({ "sh": "uname; uname" }));
+    waiting(&world).approve(&[]).ok();
+    waiting(&world).decline(&[]).ok();
+    agent.outcome();
+    agent.finish();
+
+    let spans = parse(&world, &export(&world, &[]).ok().stdout);
+    let of = |name: &str, keys: &[&str]| -> Value {
+        let named = spans.iter().filter(|span| span["name"] == name);
+        named.map(|span| keys.iter().map(|key| span[key].clone()).collect::<Value>()).collect()
+    };
+    let by = &world.events_of("approval")[0]["by"];
+    assert_eq!(
+        of("approval exec /usr/bin/uname", &["stockade.answer", "stockade.by", "stockade.unfinished"]),
+        json!([["approved", by, null], ["declined", by, null]]),
+        "{spans:#?}"
+    );
+    assert_eq!(
+        of(
+            "tools/call read",
+            &["kind", "status", "gen_ai.tool.name", "mcp.method.name", "stockade.unfinished"]
+        ),
+        json!([[3, 0, "read", "tools/call", null]]),
+        "{spans:#?}"
+    );
+    assert_eq!(of("denied tool echo", &["status", "error.type"]), json!([[2, "denied"]]), "{spans:#?}");
 }
 
 #[test]

@@ -134,7 +134,8 @@ fn pem(label: &str, der: &[u8], key: &[u8; 32]) -> String {
 }
 
 fn from_pem(text: &str, label: &str, der: &[u8]) -> Option<[u8; 32]> {
-    let body = text.trim().strip_prefix(&format!("-----BEGIN {label}-----"))?;
+    // RFC 7468 allows a note before the key.
+    let (_, body) = text.trim().split_once(&format!("-----BEGIN {label}-----"))?;
     let body: String = body.strip_suffix(&format!("-----END {label}-----"))?.split_whitespace().collect();
     BASE64_STANDARD.decode(body).ok()?.strip_prefix(der)?.try_into().ok()
 }
