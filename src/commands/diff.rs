@@ -153,7 +153,17 @@ pub fn ended(name: &str, caller: &Caller) -> Result<Run> {
 }
 
 pub fn open(run: &Run) -> Result<Changes> {
-    Changes::open(run.folder())?.ok_or_else(|| not_reviewed(run))
+    as_recorded(run, Changes::open(run.folder())?.ok_or_else(|| not_reviewed(run))?)
+}
+
+/// Refuses a list other than the one that the run's record, and so its receipt, names.
+pub fn as_recorded(run: &Run, changes: Changes) -> Result<Changes> {
+    if run.held_digest()?.is_some_and(|digest| digest != changes.digest()) {
+        let id = run.id();
+        return Err(Error::new(format!("the list of changes that run {id} holds was altered after the run"))
+            .hint(format!("`stockade discard {id}` drops them")));
+    }
+    Ok(changes)
 }
 
 pub fn not_reviewed(run: &Run) -> Error {

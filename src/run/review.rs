@@ -91,8 +91,13 @@ impl Review {
             ))
         })?;
         gate.held(changes.list().len() as u64, changes.digest());
-        // As many as `diff` shows.
-        let count = changes.list().iter().filter(|change| !change.implied).count() as u64;
+        // As `diff` counts them.
+        let shown = || changes.list().iter().filter(|change| !change.implied);
+        let count = shown().count() as u64;
+        let own = match shown().filter(|change| change.git.is_some()).count() {
+            0 => String::new(),
+            own => format!(", {own} of them to git's own files"),
+        };
         let left_out = match changes.left_out() {
             ([first, ..], all) => {
                 let (things, path) =
@@ -109,7 +114,7 @@ impl Review {
             later => format!("; {later} would later run outside the box"),
         };
         Ok(format!(
-            "run {run} holds {}{later}{left_out}\n  see      stockade diff {run}\n  apply    stockade apply {run}\n  \
+            "run {run} holds {}{own}{later}{left_out}\n  see      stockade diff {run}\n  apply    stockade apply {run}\n  \
              discard  stockade discard {run}",
             counted(count, "change")
         ))

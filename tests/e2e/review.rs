@@ -3,6 +3,8 @@
 mod everyday;
 mod guards;
 
+use std::io::Write;
+
 use crate::support::{Output, PYTHON, Signal, World, is_root, own_mounts, wait_until};
 
 const OPERATIONS: &str = include_str!("review/operations.py");
@@ -105,6 +107,35 @@ fn the_summary_and_the_record_say_what_is_held() {
 }
 
 #[test]
+fn the_summary_counts_as_diff_and_apply_do() {
+    let world = World::new();
+    host(&world, "git init -q");
+    Way::Overlay
+        .review(&world, &[], "mkdir d; echo a > d/a; git add d")
+        .stderr_has("holds 3 changes, 2 of them to git's own files\n");
+    let stat = world.stockade(&["diff", "last", "--stat"]).ok();
+    stat.stdout_has(" 1 file changed").stdout_has("2 files of git's own").stdout_lacks("deleted");
+    world.stockade(&["apply", "last"]).ok().stderr_has("applied 3 changes");
+}
+
+#[test]
+fn a_list_that_the_record_does_not_name_is_neither_shown_nor_applied() {
+    let world = World::new();
+    Way::Overlay.review(&world, &[], "echo a > one");
+    let run = world.events()[0]["run"].as_str().unwrap().to_owned();
+    let list = format!("{}/stockade/runs/{run}/held/changes.json", world.state);
+    let listed = world.read(&list);
+    world.write(&list, listed.replace("/one\"", "/two\""));
+    for command in ["diff", "apply"] {
+        world.stockade(&[command, "last"]).output().code(2).stderr_has("was altered after the run");
+    }
+    assert_eq!(world.list(&world.workspace), [""; 0]);
+    world.write(&list, listed);
+    apply(&world);
+    assert!(world.exists("one"));
+}
+
+#[test]
 fn a_single_file_is_held_in_a_copy_and_a_pipe_is_refused() {
     let world = World::new();
     let file = world.write("../outside/notes", "old\n");
@@ -171,11 +202,13 @@ fn a_copy_that_cannot_fit_stops_the_run() {
 
 #[test]
 fn files_of_another_owner_bring_a_copy() {
-    // Only root can give files away. The suite runs as root too.
-    if !is_root() {
-        return;
-    }
     let world = World::new();
+    if !is_root() {
+        world.host_sh("touch a; chown 4321 a").output().code(1);
+        // Past the harness, which would swallow `eprintln!`.
+        let note = "NOT TESTED as a user, who cannot give files away: --review on another owner's files\n";
+        return std::io::stderr().write_all(note.as_bytes()).unwrap();
+    }
     host(&world, "mkdir d; echo a > d/mine; echo b > d/theirs; chown -R 4321:4321 .");
     Way::Overlay.review(&world, &[], "mv d e; echo new > e/new");
     apply(&world);

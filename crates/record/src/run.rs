@@ -120,6 +120,21 @@ impl Run {
         overview
     }
 
+    /// The digest in its `held` event, which is among the last. A run that crashed has none.
+    pub fn held_digest(&self) -> Result<Option<String>, Error> {
+        let path = self.folder.join(RECORD);
+        let read = |file: File| {
+            let size = file.metadata()?.len();
+            let mut bytes = vec![0; size.min(2 * MAX_LINE as u64) as usize];
+            let from = size - bytes.len() as u64;
+            file.read_exact_at(&mut bytes, from).map(|()| bytes)
+        };
+        let bytes = open_plain(&path).and_then(read).map_err(|cause| Error::io("read", &path, cause))?;
+        let mut entries = bytes.rsplit(|&byte| byte == b'\n').filter_map(|line| parse(line, &path).ok()?);
+        let held = entries.find(|entry| entry.event.kind == "held");
+        Ok(held.and_then(|held| held.event.digest).map(String::from))
+    }
+
     /// Whether a person started it, not another run, and when. Less work than `overview`.
     pub(crate) fn start(&self) -> (bool, Timestamp) {
         let path = self.folder.join(RECORD);
