@@ -56,6 +56,7 @@ impl Api {
             }
             ["api", "waiting"] => self.waiting(),
             ["api", "runs", id] => lock(&self.runs).account(&self.run(id)?),
+            ["api", "runs", id, "chain"] => lock(&self.runs).chain(&self.run(id)?),
             ["api", "runs", id, "events"] => events::page(&self.run(id)?, query),
             ["api", "runs", id, "step"] => {
                 let (steps, wanted) = (client::waiting(&self.run(id)?)?, query.number("step")?);

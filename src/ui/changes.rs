@@ -1,6 +1,6 @@
 //! A run's held changes. The page names a change by its place in the list, never by a path.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -9,17 +9,20 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 use serde_json::json;
-use stockade_held::{Change, Changes, Patch, Side, State};
+use stockade_held::{Change, Changes, Kind, Patch, Side, State};
 use stockade_record::{Run, path_text};
 
 use super::api::Query;
 use super::{Answer, Refusal};
+use crate::commands::diff::as_recorded;
 use crate::error::Error;
 
 const PAGE: usize = 100;
 /// A piece of a patch ends at so many lines, or once it holds so many bytes.
 const MAX_LINES: usize = 1000;
 const MAX_BYTES: usize = 256 * 1024;
+/// A longer line goes on in the next, since a browser fails on one of megabytes.
+const MAX_LINE: usize = 16 * 1024;
 
 /// The changes last looked at, while nobody applies or discards any.
 #[derive(Default)]
@@ -44,7 +47,8 @@ impl Review {
         let changes = match known {
             Some((_, _, changes)) => changes,
             None => {
-                Changes::open(run.folder())?.ok_or(Refusal::missing("this run was not under --review"))?
+                let changes = Changes::open(run.folder())?;
+                as_recorded(run, changes.ok_or(Refusal::missing("this run was not under --review"))?)?
             }
         };
         Ok(&mut self.0.insert((run.id().to_owned(), as_of, changes)).2)
@@ -59,7 +63,12 @@ impl Review {
         rows.retain(|&(_, it)| {
             !it.implied && it.git.as_ref().is_none_or(|git| repositories.insert((git, it.state.name())))
         });
+        let conflicts = changes.conflicts(&[])?;
+        let conflicts: HashMap<_, _> = conflicts.iter().map(|it| (it.path.as_path(), it.reason)).collect();
+        let conflict =
+            |it: &Change| conflicts.get(it.path.as_path()).or(conflicts.get(it.old_path())).copied();
         let row = |&(place, change): &(usize, &Change)| {
+            let git_files = || change.git.iter().flat_map(|_| all).filter(|it| is_beside(it, change));
             let node = |node: &stockade_held::Node| json!({ "what": node.what, "mode": node.mode, "size": node.size });
             json!({
                 "place": place,
@@ -70,7 +79,9 @@ impl Review {
                 "runs_later": change.runs_later,
                 "old": change.old.as_ref().map(node),
                 "new": change.new.as_ref().map(node),
-                "git_files": change.git.as_ref().map(|_| all.iter().filter(|it| is_beside(it, change)).count()),
+                "git_files": git_files().count(),
+                "git_deleted": git_files().filter(|it| it.kind == Kind::Deleted).count(),
+                "conflict": conflict(change).or_else(|| git_files().find_map(conflict)),
             })
         };
         let (left_out, left_out_total) = changes.left_out();
@@ -81,6 +92,7 @@ impl Review {
             "page": PAGE,
             "held": rows.iter().filter(|(_, change)| change.state == State::Held).count(),
             "run_later": all.iter().filter(|it| it.state == State::Held && it.runs_later.is_some()).count(),
+            "conflicts": conflicts.len(),
             "open": changes.is_interrupted() || all.iter().any(|it| it.state == State::Held),
             "interrupted": changes.is_interrupted(),
             "left_out": left_out.collect::<Vec<_>>(),
@@ -88,7 +100,7 @@ impl Review {
         }))
     }
 
-    /// Each line is `[sign, old number, new number, text]`. The sign of a hunk's head is `@`.
+    /// Each line is `[sign, old number, new number, text, whether it goes on]`. The sign of a hunk's head is `@`.
     pub(super) fn patch(&mut self, run: &Run, query: &Query) -> Answer {
         let changes = &*self.open(run)?;
         let hunks = match changes.patch(at(changes, query.number("place")?.unwrap_or(usize::MAX))?)? {
@@ -99,13 +111,18 @@ impl Review {
         };
         let skip: usize = query.number("skip")?.unwrap_or(0);
         let (mut lines, mut total, mut bytes) = (Vec::new(), 0, 0);
-        let mut add = |sign, old: Option<usize>, new: Option<usize>, text: &[u8]| {
-            if total >= skip && lines.len() < MAX_LINES && bytes < MAX_BYTES {
-                let text = Path::new(OsStr::from_bytes(text));
-                lines.push(json!([sign, old, new, path_text(text)]));
-                bytes += text.as_os_str().len();
+        let mut add = |sign, mut old: Option<usize>, mut new: Option<usize>, text: &[u8]| {
+            let text = path_text(Path::new(OsStr::from_bytes(text)));
+            let mut rest = &*text;
+            while !rest.is_empty() {
+                let part;
+                (part, rest) = rest.split_at(rest.floor_char_boundary(MAX_LINE));
+                if total >= skip && lines.len() < MAX_LINES && bytes < MAX_BYTES {
+                    lines.push(json!([sign, old, new, part, !rest.is_empty()]));
+                    bytes += part.len();
+                }
+                (old, new, total) = (None, None, total + 1);
             }
-            total += 1;
         };
         for hunk in &hunks {
             let head = format!("@@ -{},{} +{},{} @@\n", hunk.old.0, hunk.old.1, hunk.new.0, hunk.new.1);
@@ -129,7 +146,12 @@ impl Review {
             Chosen::Places(places) => paths_of(changes, &places)?,
         };
         let applied = changes.apply(&paths)?;
-        Ok(json!({ "kept": applied.kept.iter().map(|path| path_text(path)).collect::<Vec<_>>() }))
+        let done = applied.changes.iter().filter_map(|&place| changes.list().get(place));
+        // As they are listed: one for all of a repository's own files.
+        let rows: BTreeSet<_> =
+            done.filter(|it| !it.implied).map(|it| it.git.as_ref().ok_or(&it.path)).collect();
+        let kept: Vec<_> = applied.kept.iter().map(|path| path_text(path)).collect();
+        Ok(json!({ "applied": rows.len(), "kept": kept }))
     }
 
     pub(super) fn discard(&mut self, run: &Run) -> Answer {

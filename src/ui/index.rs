@@ -11,6 +11,7 @@ use serde_json::Value;
 use stockade_gate::Summary;
 use stockade_record::{Cost, Event, Run, Verdict};
 
+use super::chain::Check;
 use super::lines::Record;
 
 const MAX_TURNS: usize = 4096;
@@ -33,6 +34,7 @@ pub struct Index {
     pub start: Value,
     /// The `reason` of the `exit` event.
     pub message: Option<String>,
+    pub check: Check,
 }
 
 #[derive(Serialize)]

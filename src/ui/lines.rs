@@ -1,4 +1,4 @@
-//! A record's lines, read a window at a time from any place, in either direction. The chain is not checked.
+//! A record's lines, read a window at a time from any place, in either direction. `chain` checks them.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};

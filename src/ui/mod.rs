@@ -2,6 +2,7 @@
 
 mod agents;
 mod api;
+mod chain;
 mod changes;
 mod events;
 mod guard;

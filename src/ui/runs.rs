@@ -140,17 +140,22 @@ impl Runs {
             "flags": summary.flags,
         }))
     }
+
+    pub(super) fn chain(&mut self, run: &Run) -> Answer {
+        let deadline = Instant::now() + SLICE;
+        Ok(self.indexes.of(run, deadline)?.check.go_on(run, deadline)?)
+    }
 }
 
 impl Indexes {
-    fn of(&mut self, run: &Run, deadline: Instant) -> io::Result<&Index> {
+    fn of(&mut self, run: &Run, deadline: Instant) -> io::Result<&mut Index> {
         let known = self.0.iter().position(|(id, _)| id == run.id()).and_then(|place| self.0.remove(place));
         let (id, mut index) = known.unwrap_or_else(|| (run.id().to_owned(), Index::default()));
         index.extend(run, deadline)?;
         if self.0.len() >= MAX_INDEXES {
             self.0.pop_front();
         }
-        Ok(&self.0.push_back_mut((id, index)).1)
+        Ok(&mut self.0.push_back_mut((id, index)).1)
     }
 }
 

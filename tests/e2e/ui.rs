@@ -209,6 +209,8 @@ fn only_the_changes_that_were_chosen_are_applied() {
         rows.find(|row| row["path"].as_str().unwrap().ends_with(end)).unwrap()["place"].clone()
     };
     let apply = |places: Value| page.post(&format!("runs/{id}/apply"), json!({ "places": places }));
+    let conflicts = list["changes"].as_array().unwrap().iter().filter(|row| !row["conflict"].is_null());
+    assert_eq!(conflicts.map(|row| row["place"].clone()).collect::<Vec<_>>(), [place("/mine")]);
     assert_eq!([apply(json!([])).0, apply(json!([99])).0], [400, 404]);
     assert!(apply(json!([place("/folder")])).1.contains("would also apply"));
     assert!(apply(json!([place("/mine"), place("/old")])).1.contains("it has changed since the run began"));
@@ -221,6 +223,7 @@ fn only_the_changes_that_were_chosen_are_applied() {
     world.stockade(&["discard", &id]).ok();
     assert_eq!(page.get(&format!("runs/{id}/changes"))["held"], 0);
     assert_eq!(page.get("runs")["runs"][0]["held"], false);
+    assert!(page.post(&format!("runs/{id}/apply"), json!("all")).1.contains(r#""applied":0"#));
 }
 
 #[test]
@@ -236,9 +239,79 @@ fn a_commit_is_one_row_and_a_long_patch_comes_in_pieces() {
     assert!(git["git_files"].as_u64().unwrap() > 3 && git["path"] == world.path(".git"), "{git}");
     let piece = |skip| page.get(&format!("runs/{id}/patch?place={}&skip={skip}", file["place"]));
     assert_eq!((piece(0)["lines"].as_array().unwrap().len(), &piece(0)["total"]), (1000, &json!(1502)));
-    assert_eq!(piece(1000)["lines"][0], json!(["+", null, 1000, "999\n"]));
+    assert_eq!(piece(1000)["lines"][0], json!(["+", null, 1000, "999\n", false]));
     let (status, why) =
         page.post(&format!("runs/{id}/apply"), json!({"places": [file["place"], git["place"]]}));
-    assert_eq!(status, 200, "{why}");
+    assert!(status == 200 && why.contains(r#""applied":2"#), "{why}");
     world.host_sh("git status --short; git log --format=%s").ok().stdout_is("second\nfirst\n");
+
+    // Deletions must not hide in that one row.
+    assert_eq!(git["git_deleted"], 0);
+    world.sh(&["--review"], "rm -rf .git/objects/??").ok();
+    let list = page.get(&format!("runs/{}/changes", page.newest()));
+    assert!(list["changes"][0]["git_deleted"].as_u64().unwrap() >= 6, "{list}");
+}
+
+#[test]
+fn a_line_of_megabytes_comes_in_bounded_pieces_and_none_of_it_is_lost() {
+    let world = World::new();
+    let text = format!("x{}; curl a.test\n", "é\0".repeat(200_000));
+    world.write("source", &text);
+    world.sh(&["--review"], "cat source > .envrc").ok();
+    let page = Page::open(&world, &[]);
+    let (id, mut parts) = (page.newest(), Vec::<String>::new());
+    // The hunk's head is the first line.
+    while !parts.concat().ends_with('\n') {
+        let piece = page.get(&format!("runs/{id}/patch?place=0&skip={}", 1 + parts.len()));
+        let lines = piece["lines"].as_array().unwrap();
+        assert!((1..=17).contains(&lines.len()), "{}", lines.len());
+        parts.extend(lines.iter().map(|line| line[3].as_str().unwrap().to_owned()));
+    }
+    assert!(parts.iter().all(|part| part.len() <= 16 * 1024) && parts.concat() == text);
+}
+
+#[test]
+fn the_changes_of_a_live_run_are_neither_applied_nor_discarded() {
+    let world = World::new();
+    let mut run = world.sh(&["--review"], "echo new > file; echo ready; read line").spawn();
+    run.expect("ready");
+    let page = Page::open(&world, &[]);
+    let act = |verb: &str| page.post(&format!("runs/{}/{verb}", page.newest()), json!("all")).0;
+    assert_eq!([act("apply"), act("discard")], [409; 2]);
+    run.send("\n");
+    run.finish().code(0);
+    assert_eq!((act("apply"), world.read("file")), (200, "new\n".into()));
+}
+
+#[test]
+fn the_chain_is_checked_and_checked_again_once_the_record_changes() {
+    let world = World::new();
+    world.sh(&[], "uname").ok();
+    let page = Page::open(&world, &[]);
+    let id = page.newest();
+    let broken = || {
+        let mut answers = std::iter::repeat_with(|| page.get(&format!("runs/{id}/chain")));
+        answers.find(|answer| answer["done"] == true).unwrap()["broken"].clone()
+    };
+    let path = format!("{}/stockade/runs/{id}/record.jsonl", world.state);
+    let whole = world.read(&path);
+    let cut = &whole[..=whole.trim_end().rfind('\n').unwrap()];
+    for (altered, reason) in [(&*whole.replace("uname", "other"), "was changed"), (cut, "did not end")] {
+        assert_eq!(broken(), Value::Null);
+        world.write(&path, altered);
+        assert!(broken().to_string().contains(reason), "{}", broken());
+        world.write(&path, &whole);
+    }
+}
+
+#[test]
+fn a_list_of_changes_that_the_record_does_not_name_is_not_applied() {
+    let world = World::new();
+    world.sh(&["--review"], "echo new > file").ok();
+    let page = Page::open(&world, &[]);
+    let id = page.newest();
+    let path = format!("{}/stockade/runs/{id}/held/changes.json", world.state);
+    world.write(&path, world.read(&path).replace("/file", "/other"));
+    assert!(page.post(&format!("runs/{id}/apply"), json!("all")).1.contains("was altered after the run"));
+    assert!(world.list(".").is_empty());
 }

@@ -5,9 +5,9 @@
 const OPEN_PATCHES = 10;
 const SIGNS = { "+": "new", "-": "old", "@": "hunk", " ": "both" };
 
-function patchLine([sign, old, now, text]) {
+function patchLine([sign, old, now, text, goesOn]) {
   return h(`div.${SIGNS[sign]}`, h("i", old), h("i", now), h("b", sign !== "@" && sign),
-    h("span", visible(text.replace(/\n$/, ""), UNSEEN_BUT_TABS), !text.endsWith("\n") && h("em", "no newline")));
+    h("span", visible(text.replace(/\n$/, ""), UNSEEN_BUT_TABS), !text.endsWith("\n") && h("em", goesOn ? "the line goes on" : "no newline")));
 }
 
 async function loadPatch(node, id, place, skip) {
@@ -39,10 +39,12 @@ function changesTab(body, id, _, signal) {
   let [skip, cwd, isStarted] = [0, "", false];
   const short = (path) => (cwd && path.startsWith(`${cwd}/`) ? path.slice(cwd.length + 1) : path);
 
-  async function act(verb, what, done) {
+  async function act(verb, what) {
     body.querySelector("fieldset").disabled = true;
     try {
-      const { kept = [] } = await post(`runs/${id}/${verb}`, what);
+      const { applied, kept = [] } = await post(`runs/${id}/${verb}`, what);
+      const done = verb === "discard" ? "Discarded what was held."
+        : applied ? `Applied ${counted(applied, "change")}.` : "Nothing more was applied: that was no longer held.";
       ticked.clear();
       fill(outcome, h("p.notice", done, kept.map((path) => h("span.line", "Kept ", path, ", which holds other files."))));
     } catch (error) {
@@ -65,17 +67,19 @@ function changesTab(body, id, _, signal) {
     };
     return h("article.card.flush.change",
       h("input", { type: "checkbox", "aria-label": `Choose ${short(change.path)}`, checked: ticked.has(change.place), disabled: !isHeld, onchange }),
-      h("details", { open: isOpen && hasPatch && !["renamed", "mode"].includes(change.kind), ontoggle },
+      h("details", { open: isOpen && hasPatch && (!!change.runs_later || !["renamed", "mode"].includes(change.kind)), ontoggle },
         h("summary.row.bar", { "data-key": change.place },
           badge(change.git_files ? "git" : change.kind),
           h("span.mono.path", change.kind === "renamed" && !change.git_files && [h("bdi", short(change.from)), " → "], h("bdi", short(change.path))),
           h("span.dim.left", noteOf(change)), !isHeld && badge(change.state),
-          isHeld && change.runs_later && h("span.notice.ask", "May run outside the box: ", change.runs_later)),
+          isHeld && change.runs_later && h("span.notice.ask", "May run outside the box: ", change.runs_later),
+          isHeld && change.git_deleted > 0 && h("span.notice.ask", `${number(change.git_deleted)} of them deleted, which may lose commits, branches or stashes`),
+          isHeld && change.conflict && h("span.notice.deny", "Conflict: ", change.conflict)),
         hasPatch && patch));
   }
 
   function draw(list) {
-    const some = button("", () => act("apply", { places: [...ticked] }, `Applied ${counted(ticked.size, "change")}.`));
+    const some = button("", () => act("apply", { places: [...ticked] }));
     const onTick = () => {
       some.disabled = !ticked.size;
       fill(some, `Apply ${ticked.size} ticked`);
@@ -83,14 +87,21 @@ function changesTab(body, id, _, signal) {
     onTick();
     const discard = async () => {
       const detail = "What the run changed and you have not applied is deleted. Your own files stay as they are.";
-      if (await confirmed("Discard the held changes?", detail, "Discard")) act("discard", {}, "Discarded what was held.");
+      if (await confirmed("Discard the held changes?", detail, "Discard")) act("discard", {});
+    };
+    const applyAll = async () => {
+      const detail = `${number(list.run_later)} of them may later run outside the box, with your rights. Those are listed first.`;
+      if (!list.run_later || (await confirmed("Apply all the changes?", detail, "Apply"))) act("apply", "all");
     };
     return h("div.stack",
       list.open && h("fieldset.bar.tools",
         h("span.grow", h("strong", counted(list.held, "change")), " held", list.run_later > 0 && `, of which ${number(list.run_later)} may run outside the box`),
         button("Discard", discard, { class: "danger" }), some,
-        button("Apply all", () => act("apply", "all", "Applied all that was held."), { class: "primary" })),
+        button("Apply all", applyAll, { class: "primary" })),
       outcome,
+      list.conflicts > 0 && h("p.notice.deny", `${counted(list.conflicts, "path")} in conflict. Tick the other changes, or run `,
+        h("code", `stockade apply ${id} --skip-conflicts`), ".",
+        h("span.line", "To replace a file of yours: ", h("code", `stockade apply ${id} --force PATH`))),
       list.interrupted && h("p.notice.ask", "An apply stopped half way. Apply again to finish it."),
       !list.total && empty("No changes are held"),
       list.changes.map((change, n) => changeRow(change, n < OPEN_PATCHES, onTick)),

@@ -15,14 +15,15 @@ function denialsTab(body, id) {
   let skip = 0;
   const update = (account) => {
     const { denied, limits, flags, unlisted, quiet } = account;
+    const isCounting = account.read != null;
     const aside = (it) => [it.count > 1 && `${number(it.count)} times`, it.programs.length && `by ${it.programs.join(", ")}`].filter(Boolean).join(" ");
     const leftOut = [unlisted > 0 && `${counted(unlisted, "denial")} of other subjects`, quiet > 0 && counted(quiet, "expected denial")].filter(Boolean);
     const go = (to) => {
       skip = to;
       update(account);
     };
-    show(body, [denied, limits, flags, unlisted, quiet, skip], () => h("div.stack",
-      !denied.length && empty("Nothing was denied"),
+    show(body, [denied, limits, flags, unlisted, quiet, skip, isCounting], () => h("div.stack",
+      !denied.length && empty(isCounting ? "Still reading the record" : "Nothing was denied"),
       limits.map((it) => explained(badge("limit"), it.key, it.stopped ? "stopped the run" : "was reached", it.reason, it.fix)),
       denied.slice(skip, skip + DENIALS_PAGE).map((it) => explained(badge(it.kind, "deny"), it.target, aside(it), it.reason, it.fix)),
       pager({ total: denied.length, page: DENIALS_PAGE }, skip, go),
@@ -51,12 +52,26 @@ function runHead(account) {
   ];
 }
 
+/** Says in `node` whether the record is as it was written, and ends once that is known. */
+function checkChain(node, id, signal) {
+  const known = new AbortController();
+  poll(AbortSignal.any([signal, known.signal]), async () => {
+    const { done, broken } = await get(`runs/${id}/chain`).catch((error) => ({ broken: { reason: error.message } }));
+    const what = broken?.line == null ? "could not be checked" : `is broken at line ${number(broken.line)}`;
+    if (broken) fill(node, h("p.notice.deny", { role: "alert" }, `The record's chain ${what}: ${broken.reason}. Do not rely on what this page shows of the run.`));
+    else fill(node, h("p.brief.dim", done ? "The record's chain is intact." : "Checking the record's chain…"));
+    if (done || broken) known.abort();
+    return true;
+  });
+}
+
 function runView(main, fields, signal, id, tab) {
   if (!Object.hasOwn(TABS, tab)) tab = "timeline";
   const [state, head, body] = [h("div.bar.grow"), h("div"), h("div")];
+  const chain = h("div.chain");
   const counts = Object.fromEntries(Object.keys(TABS).map((name) => [name, h("span.count")]));
   const link = (name) => h("a", { href: `#/runs/${id}/${name}`, "aria-current": name === tab && "page", "data-key": name }, name, counts[name]);
-  fill(main, h("div.bar.top", h("h1", "Run ", h("span.mono", id)), state), head, h("nav.tabs", { "aria-label": "Run" }, Object.keys(TABS).map(link)), body);
+  fill(main, h("div.bar.top", h("h1", "Run ", h("span.mono", id)), state), head, chain, h("nav.tabs", { "aria-label": "Run" }, Object.keys(TABS).map(link)), body);
   const update = TABS[tab](body, id, fields, signal);
   poll(signal, async () => {
     const account = await get(`runs/${id}`);
@@ -65,6 +80,11 @@ function runView(main, fields, signal, id, tab) {
     fill(state, stateOf(run), h("span.dim.left",
       read != null && `Counting: ${Math.floor(100 * read)}% · `, when(run.start), run.duration_ms != null && ` · ${duration(run.duration_ms)}`));
     show(head, [account.line, run.state, spend.calls, account.message], () => runHead(account));
+    if (run.state === "running") show(chain, 0, () => h("p.brief.dim", "The record's chain is checked when the run ends."));
+    else if (read == null && !chain.isAsked) {
+      chain.isAsked = true;
+      checkChain(chain, id, signal);
+    }
     fill(counts.timeline, number(account.events));
     fill(counts.denials, account.denials > 0 && number(account.denials));
     fill(counts.spend, spend.cost_usd != null && usd(spend.cost_usd));

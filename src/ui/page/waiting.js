@@ -49,11 +49,16 @@ function cardOf(step) {
   return card;
 }
 
-function settle(card) {
-  const rest = (isResting) => card.querySelectorAll("button").forEach((it) => (it.disabled = isResting));
-  rest(true);
-  clearTimeout(card.timer);
-  card.timer = setTimeout(() => rest(false), SETTLE_MS);
+/** Rests the buttons of each card where they are new, or have moved for whatever cause. */
+function settle() {
+  for (const card of cards.values()) {
+    const top = card.querySelector("fieldset").offsetTop;
+    if (card.buttonsAt === top) continue;
+    const rest = (isResting) => card.querySelectorAll("button").forEach((it) => (it.disabled = isResting));
+    rest(true);
+    clearTimeout(card.timer);
+    Object.assign(card, { buttonsAt: top, timer: setTimeout(() => rest(false), SETTLE_MS) });
+  }
 }
 
 async function watchWaiting() {
@@ -62,10 +67,10 @@ async function watchWaiting() {
   const keyOf = (step) => `${step.run} ${step.step}`;
   for (const [key, card] of cards) {
     if (steps.some((step) => keyOf(step) === key)) continue;
-    for (let below = card; (below = below.nextElementSibling); ) settle(below);
     card.remove();
     cards.delete(key);
   }
+  settle();
   for (const step of steps) {
     if (!cards.has(keyOf(step))) {
       const whole = await get(`runs/${step.run}/step`, { step: step.step }).catch(() => null);
@@ -74,11 +79,11 @@ async function watchWaiting() {
       const action = card.querySelector(".action");
       card.querySelector(".long").hidden = action.scrollHeight <= action.clientHeight;
       cards.set(keyOf(step), card);
-      settle(card);
     }
     const card = cards.get(keyOf(step));
     fill(card.querySelector(".left"), `refused in ${duration(Math.max(1, step.expires_in_sec) * 1000)}`);
     show(card.querySelector(".approver"), step.approver, () => step.approver && ["The approver: ", step.approver]);
+    settle();
   }
   count.hidden = !steps.length;
   fill(count, `${steps.length} waiting`);

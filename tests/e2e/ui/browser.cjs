@@ -3,10 +3,10 @@
 const assert = require("node:assert/strict");
 const { chromium } = require("playwright-core");
 
-const [executablePath, url, nextDoor] = process.argv.slice(2);
+const [scene, executablePath, url, nextDoor] = process.argv.slice(2);
 const SHOWN = String.raw`<img src=x onerror=alert(1)>\u{1b}[2J\u{202e}txt`;
 
-async function use(page) {
+function watch(page) {
   const faults = [];
   page.on("pageerror", (error) => faults.push(error.stack));
   page.on("dialog", (dialog) => faults.push(`a script ran: ${dialog.message()}`));
@@ -18,7 +18,11 @@ async function use(page) {
     assert.equal(await page.locator("img, main b:text('Bash')").count(), 0);
     assert.doesNotMatch(await page.locator("body").textContent(), /[\x1b\u202e]/);
   };
+  return { faults, button, sees };
+}
 
+async function tour(page) {
+  const { faults, button, sees } = watch(page);
   await page.goto(url);
   await sees(".step .action", "<img src=x onerror=alert(1)>");
   await sees("tbody tr", "waiting");
@@ -70,12 +74,58 @@ async function use(page) {
   await page.waitForURL(nextDoor);
 }
 
+async function grants(page) {
+  const { faults, button, sees } = watch(page);
+  await page.goto(url);
+  await page.locator("tbody tr", { hasText: "curl" }).locator(".row").click();
+  await sees(".chain", "checked when the run ends");
+
+  // Buttons that anything moves take a rest.
+  await page.locator(".step button:enabled").first().waitFor();
+  await page.evaluate(() => new Promise((rested) => {
+    const approve = document.querySelector(".step button");
+    new MutationObserver(() => approve.disabled && rested()).observe(approve, { attributes: true });
+    document.querySelector(".action").append("one more line");
+  }));
+
+  await button("Add to manifest").click();
+  await sees("#toast", 'Added "a.test" to');
+  await sees(".chain", "intact");
+  await page.keyboard.press("4");
+  await button("Apply all").click();
+  await sees("dialog[open]", "1 of them may later run outside the box");
+  await button("Cancel").click();
+  await button("Apply all").click();
+  await button("Apply").click();
+  await sees(".notice", "Applied 2 changes.");
+
+  await page.keyboard.press("r");
+  await page.locator("tbody tr", { hasText: "theirs" }).getByText("changes to review").click();
+  await sees(".chain", "is broken at line 2");
+  await sees(".change", "Conflict: it has appeared");
+  await button("Apply all").click();
+  await sees(".notice", "nothing was applied");
+  assert.deepEqual(faults, []);
+
+  // The control: the neighbour's own page does show in a frame.
+  await page.goto(nextDoor);
+  const framed = async (src) => {
+    const frame = await page.evaluateHandle((src) => new Promise((loaded) => {
+      document.body.append(Object.assign(document.createElement("iframe"), { src, onload: ({ target }) => loaded(target) }));
+    }), src);
+    return (await frame.contentFrame()).evaluate(() => location.href);
+  };
+  assert.equal(await framed(`${nextDoor}inner`), `${nextDoor}inner`);
+  assert.match(await framed(url), /^chrome-error:/);
+  assert.match(faults.join(), /frame-ancestors/);
+}
+
 (async () => {
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
   const page = await browser.newPage();
   page.setDefaultTimeout(40_000);
   try {
-    await use(page);
+    await { tour, grants }[scene](page);
     console.log("done");
   } catch (error) {
     console.error(await page.locator("body").innerText(), error);

@@ -20,6 +20,20 @@ open("unwanted", "w")
 print(subprocess.run(["curl", "-s", "http://a.test/", "http://a.test/", "http://b.test/"], capture_output=True, text=True).stdout)
 "#;
 
+/// Plays the scene of that name in `browser.cjs`.
+fn browse(world: &World, scene: &str, page: &Page, next_door: u16) {
+    let modules = std::fs::canonicalize(format!("{CHECKOUT}/.cache/playwright/node_modules"))
+        .expect("run scripts/setup");
+    let script = world.write("../browser.cjs", include_str!("browser.cjs"));
+    let next_door = format!("http://127.0.0.1:{next_door}/");
+    let browser = world.host(&["node", &script, scene, &which("chromium"), &page.url, &next_door]);
+    browser
+        .env("NODE_PATH", modules.to_str().unwrap())
+        .env("TMPDIR", &world.outside)
+        .ok()
+        .stdout_is("done\n");
+}
+
 #[test]
 fn a_person_approves_declines_applies_and_discards_and_sees_the_programs_text_as_text() {
     let call =
@@ -36,19 +50,31 @@ fn a_person_approves_declines_applies_and_discards_and_sees_the_programs_text_as
     let page = Page::open(&world, &[]);
     let run = world.run(&["--review", "--ask"], &[PYTHON, "-c", AGENT, NASTY]).spawn();
 
-    let modules = std::fs::canonicalize(format!("{CHECKOUT}/.cache/playwright/node_modules"))
-        .expect("run scripts/setup");
-    let script = world.write("../browser.cjs", include_str!("browser.cjs"));
-    let next_door = format!("http://127.0.0.1:{}/", neighbour.port);
-    let browser = world.host(&["node", &script, &which("chromium"), &page.url, &next_door]);
-    browser
-        .env("NODE_PATH", modules.to_str().unwrap())
-        .env("TMPDIR", &world.outside)
-        .ok()
-        .stdout_is("done\n");
+    browse(&world, "tour", &page, neighbour.port);
 
     run.finish().code(123).stdout_has(&format!("{NASTY}\nfetched fetched ")).stdout_has("not that one");
     assert_eq!((world.list("."), world.read(NASTY)), (vec![NASTY.to_owned()], format!("{NASTY}\n")));
     let seen = neighbour.requests().remove(0);
     assert!(seen.contains("GET / ") && !seen.contains(&page.token) && !seen.contains("Referer"), "{seen}");
+}
+
+#[test]
+fn a_person_adds_a_host_to_the_manifest_applies_all_and_is_warned_and_no_site_can_frame_the_page() {
+    let (world, site) = (World::new(), Server::http("fetched"));
+    let manifest = world.manifest(format!(
+        "[capabilities]\nfs_write = ['work']\n[network]\nresolve = {{ 'a.test' = '127.0.0.1:{}' }}\n",
+        site.port
+    ));
+    world.sh(&["--review"], "echo theirs > mine # altered").ok();
+    world.write("mine", "mine\n");
+    let page = Page::open(&world, &[]);
+    let record = format!("{}/stockade/runs/{}/record.jsonl", world.state, page.newest());
+    world.write(&record, world.read(&record).replace("# altered", "# changed"));
+    let run = world.sh(&["--review", "--ask"], "curl -s a.test > file; echo 'use node' > .envrc").spawn();
+
+    browse(&world, "grants", &page, site.port);
+
+    run.finish().code(0);
+    assert_eq!(["file", ".envrc", "mine"].map(|name| world.read(name)), ["fetched", "use node\n", "mine\n"]);
+    assert!(world.read(&manifest).contains(r#"network = ["a.test"]"#), "{}", world.read(&manifest));
 }
