@@ -5,7 +5,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Mutex;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
@@ -17,8 +17,11 @@ use crate::lock;
 const MAX_BLOCKING_THREADS: usize = MAX_LOOKUPS + 4;
 /// The most that [`gather`] delays any connection.
 const GATHER_TIME: Duration = Duration::from_micros(500);
+/// How long [`stay_awake`] lasts.
+const AWAKE_TIME: Duration = Duration::from_micros(300);
 
 thread_local! {
+    static AWAKE_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
     static GATHER: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -26,6 +29,21 @@ thread_local! {
 /// first packet. Waking for each packet of a fast download costs more than moving its bytes.
 pub(crate) fn gather() {
     GATHER.set(true);
+}
+
+/// Has the thread poll for a moment, rather than sleep. To wake it for the next message of a quick
+/// exchange takes as long as to handle that message. Any other thread that wants the core gets it.
+pub(crate) fn stay_awake() {
+    if AWAKE_UNTIL.replace(Some(Instant::now() + AWAKE_TIME)).is_none() {
+        tokio::spawn(async {
+            // A download gains more from sleeping.
+            while !GATHER.get() && AWAKE_UNTIL.get().is_some_and(|until| Instant::now() < until) {
+                thread::yield_now();
+                tokio::task::yield_now().await;
+            }
+            AWAKE_UNTIL.set(None);
+        });
+    }
 }
 
 type LastJob = Pin<Box<dyn Future<Output = ()> + Send>>;

@@ -29,7 +29,7 @@ use crate::connection::{Connection, Failure};
 use crate::outgoing::Outgoing;
 use crate::proxy::message;
 use crate::route::Target;
-use crate::{Shared, denial, leak, lock, rules, secrets};
+use crate::{Shared, denial, executor, leak, lock, rules, secrets};
 
 /// The requests that one connection from the program makes of one site.
 pub(crate) struct Session {
@@ -81,6 +81,7 @@ impl Session {
         let site = request::prepare(self, &mut request).map_err(|refusal| self.refuse(&refusal))?;
         let (request, outgoing) = rules::check(shared, actor, &site, request).await?;
         let (request, scrub) = secrets::reveal(shared, actor, &site, request).await?;
+        executor::stay_awake();
         let response = upstream::exchange(self, request).await.map_err(|stop| match outgoing.refusal() {
             Some(denial) => message::failed(&self.target(), Failure::Denied(denial.clone())).into(),
             None => stop,
@@ -91,6 +92,7 @@ impl Session {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             *lock(&self.opener) = Some(outgoing);
         }
+        executor::stay_awake();
         Ok(scrub.response(response).await)
     }
 
