@@ -10,6 +10,7 @@ use stockade_policy::{Decision, Found, Host, Labels, Observe, Place, Rules, Subj
 use stockade_record::{self as record, Actor, Ending, Error, Event, Fault, Ledger, Start, Writer, path_text};
 
 use crate::approval::Approvals;
+use crate::log::Log;
 use crate::model::Spending;
 use crate::turns::Turns;
 use crate::{Denial, Summary};
@@ -30,7 +31,6 @@ pub struct Gate {
     pub(crate) shared_labels: OnceLock<Box<dyn Fn() -> Option<Labels> + Send + Sync>>,
 }
 
-type Reword = Box<dyn Fn(&str) -> String + Send + Sync>;
 type KeepLabels = Box<dyn Fn(&Labels) -> io::Result<()> + Send + Sync>;
 
 /// A decided step.
@@ -45,21 +45,6 @@ impl Step {
     pub fn allowed(&self) -> bool {
         self.decision.verdict == Verdict::Allow
     }
-}
-
-pub(crate) struct Log {
-    pub(crate) turns: Turns,
-    writer: Writer,
-    summary: Summary,
-    /// The denials that the program may be told of.
-    told: Summary,
-    reword: Option<Reword>,
-    fault: Option<Fault>,
-    finished: bool,
-    /// The denials that can fail the run.
-    failing: u64,
-    /// A service has met a limit that ends the run.
-    stopped: bool,
 }
 
 impl Gate {
@@ -331,70 +316,6 @@ impl Gate {
 /// A panic ends the process, so no holder of a lock leaves it half changed.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Log {
-    fn is_open(&self) -> bool {
-        self.fault.is_none() && !self.finished
-    }
-
-    /// Records what the program did, and returns its `seq`. The summary learns of it even when the
-    /// record cannot, so that filling the record hides no denial.
-    fn record(&mut self, mut event: Event) -> Option<u64> {
-        event.bound();
-        let seq = if self.is_open() { self.append(&mut event) } else { None };
-        if !self.finished {
-            self.summary.add(&event);
-        }
-        seq
-    }
-
-    /// Records our own words on the run. They are few, and still worth trying after a fault.
-    fn remark(&mut self, mut event: Event) {
-        if !self.finished {
-            self.append(&mut event);
-            self.summary.add(&event);
-        }
-    }
-
-    fn append(&mut self, event: &mut Event) -> Option<u64> {
-        if let (Some(reword), Some(fix)) = (&self.reword, &mut event.fix) {
-            *fix = reword(fix).into();
-        }
-        if event.turn == 0 {
-            event.turn = self.turns.current;
-        }
-        self.writer.append(event).map_err(|fault| self.fail(fault)).ok()
-    }
-
-    fn fail(&mut self, fault: Fault) {
-        match fault {
-            Fault::Io(_) => self.fault = Some(fault),
-            Fault::TooLarge if self.fault.is_none() => {
-                self.fault = Some(fault);
-                self.limit("max_record_mb", "the run's record is full", true);
-            }
-            Fault::TooLarge => {}
-        }
-    }
-
-    fn limit(&mut self, key: &str, reason: &str, stopped: bool) {
-        if self.summary.limits.iter().any(|limit| limit.key == key && (limit.stopped || !stopped)) {
-            return;
-        }
-        let flag = match key {
-            "max_wall_sec" => ", or pass --timeout SEC",
-            "max_memory_mb" => ", or pass --memory-mb N",
-            _ => "",
-        };
-        self.remark(Event {
-            reason: Some(reason.into()),
-            // Only a key of `[limits]` can be raised.
-            fix: key.starts_with("max_").then(|| format!("raise {key} in [limits]{flag}").into()),
-            stopped: Some(stopped),
-            ..Event::new("limit", key)
-        });
-    }
 }
 
 pub(crate) fn about<'a>(actor: &'a Actor, subject: &'a Subject) -> Event<'a> {

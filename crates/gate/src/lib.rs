@@ -4,6 +4,7 @@ mod approval;
 mod breaker;
 mod budget;
 mod gate;
+mod log;
 mod model;
 pub mod personal;
 mod summary;
