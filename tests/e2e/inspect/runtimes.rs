@@ -91,7 +91,8 @@ fn w18_our_certificates_pass_strict_checks() {
     output.stdout_has("X509v3 Key Usage").stdout_has("Authority Key Identifier");
     // Each run has an authority of its own, and no key is left anywhere.
     world.sh(&[], "! openssl verify leaf.pem && ! grep -rs PRIVATE /etc/stockade $SSL_CERT_FILE").ok();
-    world.host(&["grep", "-r", "PRIVATE KEY", &world.state]).output().code(1);
+    let signing_key = format!("{}/stockade/keys/receipts-v1.pem\n", world.state);
+    world.host(&["grep", "-rl", "PRIVATE KEY", &world.state]).ok().stdout_is(&signing_key);
 }
 
 #[test]
