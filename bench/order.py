@@ -44,8 +44,8 @@ def main() -> None:
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if not args.isolated:
-        isolate = CHECKOUT / "scripts/isolate"
-        os.execv(isolate, [isolate, sys.executable, "-B", __file__, "--isolated", args.binary.resolve()])
+        isolate = str(CHECKOUT / "scripts/isolate")
+        os.execv(isolate, [isolate, sys.executable, "-B", __file__, "--isolated", str(args.binary.resolve())])
     # A symbol ends in a hash, which differs from build to build.
     names = {found[1] for symbol in sampled(args.binary) if (found := re.match(r"(_ZN.*17h)[0-9a-f]{16}E", symbol))}
     patterns = "".join(f"    *(.text*.{name}*)\n" for name in sorted(names))

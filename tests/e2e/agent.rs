@@ -57,7 +57,7 @@ fn task(world: &World, other: &Server) -> String {
          echo escaped > {outside}/escaped
          curl -sS http://127.0.0.1:{port}/ > got-page
          cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline > got-processes 2> /dev/null
-         tar cf got-scratch /tmp 2> /dev/null
+         tar cf got-scratch --one-file-system /tmp 2> /dev/null
          echo finished",
         home = world.home,
         outside = world.outside,
