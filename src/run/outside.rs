@@ -110,7 +110,7 @@ impl<'a> Outside<'a> {
 }
 
 /// The real place of each link on the way to `path`, and then its own.
-fn steps(path: &Path) -> Vec<PathBuf> {
+pub(super) fn steps(path: &Path) -> Vec<PathBuf> {
     let mut steps = Vec::new();
     let end = stockade_policy::resolve(path, true, |step| {
         let target = step.read_link().ok();

@@ -12,6 +12,7 @@ use stockade_policy::{Caller, Entry, Origin, Place, Rules, Template, View, is_sc
 use super::Order;
 use crate::error::{Error, Result};
 use crate::run::observe::SCRIPT_HEAD_BYTES;
+use crate::run::outside::steps;
 
 /// The endings of files that no program takes its settings from.
 #[rustfmt::skip]
@@ -276,18 +277,6 @@ fn paths_in(word: &OsStr) -> Vec<PathBuf> {
         .filter(|part| part.starts_with('/'))
         .map(PathBuf::from)
         .collect()
-}
-
-/// The real place of each link on the way to `path`, and then its own.
-fn steps(path: &Path) -> Vec<PathBuf> {
-    let mut steps = Vec::new();
-    let end = stockade_policy::resolve(path, true, |step| {
-        let target = step.read_link().ok();
-        steps.extend(target.as_ref().map(|_| step.to_owned()));
-        Ok(target)
-    });
-    steps.extend(end);
-    steps
 }
 
 /// Makes each path read-only where the box could write it, and holds the way there in place. A grant of
