@@ -8,8 +8,8 @@ use stockade_policy::Caller;
 use stockade_sandbox::Sandbox;
 
 use crate::commands::{
-    agent, apply, approvals, audit, backends, could, diff, discard, init, key, profiles, prune, receipt,
-    runs, schema, show, stop, suggest, trace, trust, ui, verify,
+    agent, apply, approvals, audit, backends, could, diff, discard, fleet, init, key, profiles, prune,
+    receipt, runs, schema, show, stop, suggest, trace, trust, ui, verify,
 };
 use crate::error::{Error, Result};
 use crate::{output, run};
@@ -17,7 +17,7 @@ use crate::{output, run};
 const ERROR: u8 = 2;
 
 /// Commands that are refused by name, so that nobody takes them for a slip of the hand.
-const NOT_BUILT: &[&str] = &["fleet", "import", "export"];
+const NOT_BUILT: &[&str] = &["import", "export"];
 
 /// Runs an AI agent's own program in a box, and hands in only what a manifest declares.
 #[derive(Parser)]
@@ -76,6 +76,9 @@ enum Command {
     Discard(discard::Args),
     /// Serve a web page of the runs, on this machine only
     Ui(ui::Args),
+    /// Check or run several agents that talk to each other
+    #[command(subcommand)]
+    Fleet(fleet::Command),
     /// End a live run
     Stop(stop::Args),
     /// Remove old runs
@@ -143,6 +146,7 @@ fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>)
         Command::Apply(args) => apply::run(args, caller),
         Command::Discard(args) => discard::run(args, caller),
         Command::Ui(args) => ui::run(args, caller),
+        Command::Fleet(command) => fleet::run(command, caller),
         Command::Stop(args) => stop::run(args, caller),
         Command::Prune(args) => prune::run(args, caller),
     }

@@ -8,6 +8,7 @@ pub mod backends;
 pub mod could;
 pub mod diff;
 pub mod discard;
+pub mod fleet;
 pub mod init;
 pub mod key;
 pub mod profiles;

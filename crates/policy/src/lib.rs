@@ -6,6 +6,7 @@ mod address;
 mod caller;
 mod decide;
 mod error;
+pub mod fleet;
 mod flow;
 mod glob;
 mod host;

@@ -11,7 +11,7 @@ use crate::text::toml_string;
 use crate::{Caller, Error, Grant, Money, Origin};
 
 /// How long a list or a table may be. It bounds the work of each decision.
-const MAX_ENTRIES: usize = 1024;
+pub(super) const MAX_ENTRIES: usize = 1024;
 
 /// A value, or one entry of a list, that knows its place in the file.
 #[derive(Clone)]
@@ -164,8 +164,9 @@ impl<'a> Field<'a> {
     }
 
     fn bound(&self, entries: usize) -> Result<(), Error> {
-        if entries > MAX_ENTRIES {
-            let error = Error::new(format!("`{}` has more than {MAX_ENTRIES} entries", self.name));
+        let most = self.file.max_entries;
+        if entries > most {
+            let error = Error::new(format!("`{}` has more than {most} entries", self.name));
             return Err(
                 self.at_name(error.hint("grant a folder or a wildcard in place of many single things"))
             );

@@ -11,7 +11,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use toml_edit::{Document, DocumentMut, TomlError};
 
 use super::conceal::conceal;
-use super::field::Field;
+use super::field::{Field, MAX_ENTRIES};
 use super::keys::{self, Key};
 use super::unknown;
 use crate::text::is_unsafe;
@@ -52,6 +52,7 @@ pub(super) struct File {
     pub(super) source: Source,
     /// The name of the built-in profile that this is. A profile is no file on disk.
     pub(super) profile: Option<&'static str>,
+    pub(super) max_entries: usize,
     path: Arc<Path>,
     document: Document<String>,
     line_ends: Vec<usize>,
@@ -79,7 +80,8 @@ impl File {
             return Err(withheld(document.key(name).and_then(toml_edit::Key::span)));
         }
         let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        Ok(File { path: path.as_path().into(), source, profile: None, document, line_ends })
+        let path = path.as_path().into();
+        Ok(File { path, source, profile: None, max_entries: MAX_ENTRIES, document, line_ends })
     }
 
     pub(super) fn of_profile(profile: &'static Profile) -> Result<File, Error> {
@@ -110,10 +112,14 @@ impl File {
         self.path.parent().unwrap_or(&self.path)
     }
 
+    pub(super) fn top<'a>(&'a self, caller: &'a Caller) -> Vec<Field<'a>> {
+        Field::all_of(self.document.as_table(), self, caller)
+    }
+
     /// Every key that the file sets. One that is not known is an error.
     pub(super) fn fields<'a>(&'a self, caller: &'a Caller) -> Result<Vec<(&'static Key, Field<'a>)>, Error> {
         let mut found = Vec::new();
-        for top in Field::all_of(self.document.as_table(), self, caller) {
+        for top in self.top(caller) {
             let (table, fields) =
                 if keys::is_table(top.name) { (top.name, top.section()?) } else { ("", vec![top]) };
             for field in fields {

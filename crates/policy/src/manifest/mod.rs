@@ -7,6 +7,7 @@ mod entry;
 mod field;
 mod file;
 mod flags;
+mod fleet;
 mod flow;
 mod keys;
 mod named;

@@ -1,0 +1,146 @@
+//! Several agents, the channels between them, and where their data must never go.
+
+pub(crate) mod schema;
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::policy::choice;
+use crate::{Money, Origin, Pattern, Policy, Source};
+pub use schema::Schema;
+
+/// A fleet file, with its agents' manifests.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fleet {
+    pub agents: Vec<Member>,
+    pub channels: Vec<Channel>,
+    pub never: Vec<Never>,
+    pub limits: FleetLimits,
+    /// The fleet file first, then its schemas.
+    pub sources: Vec<Source>,
+}
+
+/// One `[agents.NAME]` table.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Member {
+    /// Of ASCII letters, digits, `-` and `_`.
+    pub name: String,
+    /// A manifest that has no `name` takes the member's.
+    pub policy: Policy,
+    pub goal: Option<String>,
+    pub origin: Origin,
+}
+
+/// One `[[channels]]` table. No two join the same agents in the same direction.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Channel {
+    /// A place in [`Fleet::agents`], as `to` is.
+    pub from: usize,
+    pub to: usize,
+    /// A message must pass them all.
+    pub filters: Vec<Filter>,
+    pub max_message_kb: u64,
+    /// How many messages may wait.
+    pub max_queue: u64,
+    /// How many may be sent in one run.
+    pub max_messages: Option<u64>,
+    pub origin: Origin,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Filter {
+    Schema(Schema),
+    Scrub,
+    Ask,
+}
+
+choice! {
+    /// A filter, as `unless` names it.
+    FilterKind { Schema = "schema", Scrub = "scrub", Ask = "ask" }
+}
+
+/// One `[[never]]` table.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Never {
+    pub from: End,
+    pub to: End,
+    pub except: Vec<End>,
+    pub unless: Vec<FilterKind>,
+    pub origin: Origin,
+}
+
+/// Where data starts, or where it must not arrive.
+#[derive(Debug, Clone, PartialEq)]
+pub enum End {
+    /// Any host, model route, remote tool, socket or published port.
+    Outside,
+    /// A glob of the fleet's agents.
+    Agents(String),
+    Subjects(Pattern),
+}
+
+/// The fleet file's `[limits]`, which all agents share.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct FleetLimits {
+    pub max_steps: Option<u64>,
+    pub max_tokens: Option<u64>,
+    pub max_cost_usd: Option<Money>,
+    pub max_wall_sec: Option<u64>,
+}
+
+impl Fleet {
+    /// The policy that a member runs under: its own, with all the fleet's files read-only.
+    pub fn policy_to_run(&self, member: &Member) -> Policy {
+        let mut policy = member.policy.clone();
+        let is_new = |source: &&Source| member.policy.sources.iter().all(|own| own.path != source.path);
+        policy.sources.extend(self.all_sources().filter(is_new).cloned());
+        policy
+    }
+
+    /// Every file that decides what the fleet does, once.
+    pub fn all_sources(&self) -> impl Iterator<Item = &Source> {
+        let mut seen = BTreeSet::new();
+        let members = self.agents.iter().flat_map(|member| &member.policy.sources);
+        self.sources.iter().chain(members).filter(move |source| seen.insert(&source.path))
+    }
+}
+
+impl Filter {
+    pub fn kind(&self) -> FilterKind {
+        match self {
+            Filter::Schema(_) => FilterKind::Schema,
+            Filter::Scrub => FilterKind::Scrub,
+            Filter::Ask => FilterKind::Ask,
+        }
+    }
+}
+
+impl Channel {
+    /// The first of its filters that counts as a release. A schema that leaves a message unbounded never does.
+    pub fn release(&self, unless: &[FilterKind]) -> Option<&Filter> {
+        let counts =
+            |filter: &&Filter| !matches!(filter, Filter::Schema(schema) if schema.max_bytes.is_none());
+        self.filters.iter().filter(counts).find(|filter| unless.contains(&filter.kind()))
+    }
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Filter::Schema(schema) => write!(f, "schema:{}", schema.path.display()),
+            other => other.kind().fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for End {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            End::Outside => f.write_str("outside"),
+            End::Agents(glob) => write!(f, "agent:{glob}"),
+            End::Subjects(pattern) => pattern.fmt(f),
+        }
+    }
+}
