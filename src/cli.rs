@@ -8,16 +8,13 @@ use stockade_policy::Caller;
 use stockade_sandbox::Sandbox;
 
 use crate::commands::{
-    agent, apply, approvals, audit, backends, could, diff, discard, fleet, init, key, profiles, prune,
-    receipt, runs, schema, show, stop, suggest, trace, trust, ui, verify,
+    agent, apply, approvals, audit, backends, could, diff, discard, export, fleet, import, init, key,
+    profiles, prune, receipt, runs, schema, show, stop, suggest, trace, trust, ui, verify,
 };
 use crate::error::{Error, Result};
 use crate::{output, run};
 
 const ERROR: u8 = 2;
-
-/// Commands that are refused by name, so that nobody takes them for a slip of the hand.
-const NOT_BUILT: &[&str] = &["import", "export"];
 
 /// Runs an AI agent's own program in a box, and hands in only what a manifest declares.
 #[derive(Parser)]
@@ -50,6 +47,12 @@ enum Command {
     Trust(trust::Args),
     /// Check that this host can run boxes, and say how to mend what is missing
     Backends(backends::Args),
+    /// Print a manifest in the form that another system takes
+    #[command(subcommand)]
+    Export(export::Command),
+    /// Print another system's policy as a manifest
+    #[command(subcommand)]
+    Import(import::Command),
     /// List the kept runs
     Runs(runs::Args),
     /// Tell what a run did
@@ -105,9 +108,6 @@ pub fn main() -> u8 {
     };
     let result = match command {
         Ok(command) => caller().and_then(|caller| dispatch(command, &caller, sandbox)),
-        Err(_) if NOT_BUILT.iter().any(|&name| first == name) => {
-            Err(Error::not_built(&format!("`stockade {}`", first.display())))
-        }
         Err(usage) => {
             let _ = usage.print();
             return if usage.use_stderr() { failure } else { 0 };
@@ -132,7 +132,9 @@ fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>)
         Command::Schema(args) => schema::run(args),
         Command::SuggestManifest(args) => suggest::run(args, caller),
         Command::Trust(args) => trust::run(args, caller),
-        Command::Backends(args) => backends::run(args),
+        Command::Backends(args) => backends::run(args, caller),
+        Command::Export(command) => export::run(command, caller),
+        Command::Import(command) => import::run(command, caller),
         Command::Runs(args) => runs::run(args, caller),
         Command::Show(args) => show::run(args, caller),
         Command::Trace(args) => trace::run(args, caller),

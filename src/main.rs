@@ -1,5 +1,8 @@
 //! The `stockade` binary: commands and wiring. The rules live in the crates.
 
+#![recursion_limit = "256"]
+
+mod backend;
 mod cli;
 mod commands;
 mod error;

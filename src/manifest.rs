@@ -61,6 +61,12 @@ pub struct Grants {
     /// Stop the box after this many seconds
     #[arg(long, value_name = "SEC", allow_negative_numbers = true)]
     timeout: Vec<OsString>,
+    /// Where the box is made: native, landlock, kubernetes or openshell
+    #[arg(long, value_name = "NAME")]
+    backend: Option<OsString>,
+    /// The container image, for kubernetes and openshell
+    #[arg(long, value_name = "IMAGE")]
+    image: Option<OsString>,
 }
 
 impl ManifestArgs {
@@ -108,6 +114,8 @@ impl Grants {
         ]
         .into_iter()
         .flat_map(|(flag, values)| values.iter().map(move |value| (flag, value.as_os_str())))
+        .chain(self.backend.as_deref().map(|name| (Flag::Backend, name)))
+        .chain(self.image.as_deref().map(|name| (Flag::Image, name)))
     }
 
     /// Names each `--env` whose value looks like a key. The value is never printed.

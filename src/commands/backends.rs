@@ -1,8 +1,9 @@
 //! `stockade backends`: where programs can run here, layer by layer.
 
 use serde::Serialize;
-use stockade_sandbox::LayerState;
+use stockade_policy::Caller;
 
+use crate::backend::{Layer, ROWS, Row};
 use crate::error::Result;
 use crate::output;
 
@@ -15,45 +16,24 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Backend {
-    name: &'static str,
+    name: stockade_policy::Backend,
     available: bool,
     layers: Vec<Layer>,
 }
 
-#[derive(Serialize)]
-struct Layer {
-    name: &'static str,
-    purpose: &'static str,
-    required: bool,
-    /// `null` if a layer that it stands on is missing.
-    available: Option<bool>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cause: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fix: Option<String>,
-}
-
-pub fn run(args: Args) -> Result<u8> {
-    let describe = |(layer, state): (stockade_sandbox::Layer, LayerState)| {
-        let (available, cause, fix) = match state {
-            LayerState::Available => (Some(true), None, None),
-            LayerState::Missing(error) => (Some(false), Some(error.to_string()), error.cure()),
-            LayerState::Unchecked => (None, None, None),
-        };
-        Layer {
-            name: layer.name(),
-            purpose: layer.purpose(),
-            required: layer.required(),
-            available,
-            cause,
-            fix,
-        }
+pub fn run(args: Args, caller: &Caller) -> Result<u8> {
+    let describe = |row: &Row| {
+        let layers = (row.probe)(caller);
+        let available = layers.iter().all(|layer| !layer.required || layer.available == Some(true));
+        Backend { name: row.backend, available, layers }
     };
-    let layers: Vec<_> = stockade_sandbox::probe().into_iter().map(describe).collect();
-    let available = layers.iter().all(|layer| !layer.required || layer.available == Some(true));
-    let native = Backend { name: crate::run::BACKEND, available, layers };
-    if args.json { output::json(&[native]) } else { output::print(&text(&native)) }?;
-    Ok(u8::from(!available))
+    let backends: Vec<_> = ROWS.map(describe).into_iter().filter(|it| !it.layers.is_empty()).collect();
+    match args.json {
+        true => output::json(&backends)?,
+        false => output::print(&backends.iter().map(text).collect::<Vec<_>>().join("\n"))?,
+    }
+    // The status is that of the backend which a run takes by default.
+    Ok(u8::from(!backends.first().is_some_and(|native| native.available)))
 }
 
 fn text(backend: &Backend) -> String {

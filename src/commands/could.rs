@@ -33,8 +33,9 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         check_call(name)?;
     }
     let (uid, gid) = stockade_sandbox::box_ids();
-    let mut survey =
-        stockade_host::survey(args.manifest.load(caller, &[])?, caller, uid, gid, Purpose::Report)?;
+    let policy = args.manifest.load(caller, &[])?;
+    crate::backend::check(&policy)?;
+    let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Report)?;
     crate::run::tools::foresee(&mut survey, caller)?;
     survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     let rules = &survey.rules;

@@ -37,9 +37,7 @@ use self::review::Review;
 use self::supervise::Served;
 use crate::error::{Error, Result};
 use crate::manifest::ManifestArgs;
-use crate::{output, summary};
-
-pub const BACKEND: &str = "native";
+use crate::{backend, output, summary};
 
 const DENIED: u8 = 123;
 const LIMIT: u8 = 124;
@@ -52,35 +50,30 @@ const INTERRUPTED: u8 = 130;
 pub struct Args {
     /// What the agent is to do; the box gets it as $STOCKADE_GOAL
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    goal: Option<OsString>,
-    /// Where to run; this release has `native`
-    #[arg(long, value_name = "NAME")]
-    backend: Option<String>,
+    pub goal: Option<OsString>,
     /// Say nothing unless stockade changes the exit status
     #[arg(long, short)]
-    quiet: bool,
+    pub quiet: bool,
     /// Write every file, exec, network and refused call to FILE as it happens, as JSON Lines
     #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
     /// End the run at the first denial, before that call happens, with status 123
     #[arg(long)]
-    strict: bool,
+    pub strict: bool,
     /// Hold a connection to an undeclared host until you approve or decline it
     #[arg(long, conflicts_with = "strict")]
-    ask: bool,
+    pub ask: bool,
     /// Leave your files untouched, and hold the changes for `diff`, `apply` and `discard`
     #[arg(long)]
-    review: bool,
-    #[arg(long, hide = true)]
-    image: Option<OsString>,
+    pub review: bool,
     /// The box of a tool server, whose policy another run sends on standard input
     #[arg(long, hide = true, exclusive = true)]
     tool_box: bool,
     /// The program and its arguments, in place of the manifest's
     #[arg(trailing_var_arg = true)]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
     #[command(flatten)]
-    manifest: ManifestArgs,
+    pub manifest: ManifestArgs,
 }
 
 /// How a run ended.
@@ -107,7 +100,6 @@ pub fn open_sandbox() -> Result<Sandbox> {
 }
 
 pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> {
-    refuse_unbuilt(&args)?;
     if args.tool_box {
         let order = tools::receive()?;
         return run_policy(order.policy()?, args, &order.caller(caller), sandbox, Some(&order));
@@ -116,11 +108,16 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     if args.goal.is_some() && !policy.agent.goal_command.is_empty() {
         policy.agent.command = std::mem::take(&mut policy.agent.goal_command);
     }
+    backend::check(&policy)?;
     keys::require_one(&policy, caller)?;
     if args.strict {
         policy.on_denial = OnDenial::Abort;
     } else if args.ask {
         policy.on_denial = OnDenial::Ask;
+    }
+    if let Some(elsewhere) = backend::of(&policy).run {
+        drop(sandbox);
+        return elsewhere(policy, args, caller);
     }
     run_policy(policy, args, caller, sandbox, None)
 }
@@ -226,21 +223,6 @@ fn run_policy(
     Ok(status)
 }
 
-fn refuse_unbuilt(args: &Args) -> Result<()> {
-    if args.image.is_some() {
-        return Err(Error::not_built("--image"));
-    }
-    match args.backend.as_deref() {
-        None | Some(BACKEND) => Ok(()),
-        Some(name @ ("landlock" | "kubernetes" | "openshell")) => {
-            Err(Error::not_built(&format!("--backend {name}")))
-        }
-        Some(name) => {
-            Err(Error::new(format!("there is no backend `{name}`")).hint("`stockade backends` lists them"))
-        }
-    }
-}
-
 fn with_cure(error: stockade_sandbox::Error) -> Error {
     match error.cure() {
         Some(cure) => Error::from(error).hint(cure),
@@ -297,7 +279,7 @@ fn describe(survey: &Survey, plan: &Plan, level: Observe) -> Start {
         cwd: survey.cwd.clone(),
         manifest: policy.sources.first().map(|source| source.path.clone()),
         parent: None,
-        backend: BACKEND.to_owned(),
+        backend: policy.agent.backend.to_string(),
         observe: level.to_string(),
         layers: stockade_sandbox::layers(plan).into_iter().map(str::to_owned).collect(),
     }

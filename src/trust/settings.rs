@@ -84,7 +84,8 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         flow,
         leak,
     } = policy;
-    let Agent { name, command, goal_command, env, pass_env, files, settings, home, nested } = agent;
+    let Agent { name, command, goal_command, env, pass_env, files, settings, home, nested, backend, image } =
+        agent;
     let Network { resolve, loopback, ca_files, proxy: _ } = network;
 
     let mut all = Settings(Vec::new());
@@ -120,6 +121,8 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
     }
 
     all.unless_default("nested", *nested);
+    all.unless_default("backend", *backend);
+    all.add("image", image);
     all.add("pass_env", pass_env);
     all.add_grants("", capabilities, caller, folder);
     let address = |pin: stockade_policy::Pin| Host::from(pin.address).authority(pin.port);

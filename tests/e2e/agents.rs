@@ -91,8 +91,8 @@ fn what_is_wrong_is_not_stored() {
     for (flags, said) in [
         (&["--host", "not a host"][..], "--host"),
         (&["--profile", "rsut"], "did you mean `rust`"),
-        (&["--backend", "kubernetes"], "not built yet"),
-        (&["--image", "x"], "--image is not built yet"),
+        (&["--backend", "docker"], "there is no backend `docker`"),
+        (&["--image", "x"], "cannot enforce `image`"),
         (&["--write", "~"], "real home"),
         (&["--", "sh", "-c", "echo ${A:-b}"], "$${"),
     ] {

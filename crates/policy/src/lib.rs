@@ -40,8 +40,8 @@ pub use outlook::{Outlook, Reach, Tripped, Way};
 pub use path::{Walked, holds_credentials, is_credential, resolve, walk};
 pub use pattern::Pattern;
 pub use policy::{
-    Agent, Capabilities, Grant, Home, Limits, Loopback, Nested, Network, Observe, OnDenial, Origin, Pin,
-    Policy, Role, Source,
+    Agent, Backend, Capabilities, Grant, Home, Limits, Loopback, Nested, Network, Observe, OnDenial, Origin,
+    Pin, Policy, Role, Source,
 };
 pub use requests::*;
 pub use risks::{Files, Risk};

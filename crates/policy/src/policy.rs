@@ -168,6 +168,9 @@ pub struct Agent {
     pub settings: BTreeMap<PathBuf, serde_json::Value>,
     pub home: Home,
     pub nested: Nested,
+    pub backend: Backend,
+    /// The container image, for the backends that take one.
+    pub image: Option<String>,
 }
 
 /// The `[capabilities]` table. Paths are absolute, with links not resolved and `..` kept.
@@ -296,6 +299,10 @@ pub(crate) use choice;
 choice! {
     /// Whether the box's home lasts between runs.
     Home { Ephemeral = "ephemeral", Persistent = "persistent" }
+}
+choice! {
+    /// Where the box is made.
+    Backend { Native = "native", Landlock = "landlock", Kubernetes = "kubernetes", Openshell = "openshell" }
 }
 choice! {
     /// How much of the kernel an inner sandbox may use. Each choice includes the one before.

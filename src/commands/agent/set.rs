@@ -12,7 +12,7 @@ use stockade_record::path_text;
 
 use crate::error::{Error, Result};
 use crate::manifest::{Grants, is_missing, store};
-use crate::output;
+use crate::{backend, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,11 +23,6 @@ pub struct Args {
     /// Whether its home lasts between runs [a new agent's: persistent]
     #[arg(long, value_name = "KIND", value_parser = Home::WORDS.to_vec())]
     home: Option<String>,
-    /// Where to run; this release has `native`
-    #[arg(long, value_name = "NAME")]
-    backend: Option<String>,
-    #[arg(long, hide = true)]
-    image: Option<OsString>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -37,9 +32,6 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, caller: &Caller) -> Result<()> {
-    if args.image.is_some() {
-        return Err(Error::not_built("--image"));
-    }
     let name = AgentName::parse(&args.name)?;
     let file = name.file(caller);
     let cannot = |cause: io::Error| {
@@ -51,6 +43,7 @@ pub fn run(args: &Args, caller: &Caller) -> Result<()> {
     let mut draft = if is_new { Draft::new(&name, caller) } else { Draft::open(&name, caller) }?;
     edit(&mut draft, args, is_new)?;
     let (text, policy) = draft.finish().map_err(|error| not_stored(&error))?;
+    backend::check(&policy).map_err(|error| not_stored(&error))?;
     let warnings = check(policy, &text, caller).map_err(|error| not_stored(&error))?;
 
     let changes = draft.changes();
@@ -95,9 +88,6 @@ fn edit(draft: &mut Draft, args: &Args, is_new: bool) -> Result<()> {
     if let Some(home) = args.home.clone().or_else(|| is_new.then(|| Home::Persistent.to_string())) {
         draft.set_word("home", &home)?;
     }
-    if let Some(backend) = &args.backend {
-        draft.set_word("backend", backend)?;
-    }
     args.grants.flags().try_for_each(|(flag, value)| Ok(draft.apply(flag, value)?))
 }
 
@@ -114,6 +104,6 @@ fn check(
     Ok(stockade_host::survey(policy, caller, uid, gid, Purpose::Report)?.warnings)
 }
 
-fn not_stored(error: &dyn std::error::Error) -> Error {
+fn not_stored(error: &dyn std::fmt::Display) -> Error {
     Error::new(format!("nothing was stored: {error}"))
 }

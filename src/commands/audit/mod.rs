@@ -46,6 +46,7 @@ struct PathRow<'a> {
 
 pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     let policy = args.manifest.load(caller, &args.command)?;
+    crate::backend::check(&policy)?;
     if let Some(ceiling) = &args.within {
         return findings::within(policy, ceiling, args.json, caller);
     }
@@ -159,6 +160,8 @@ fn as_json(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker) -> Value {
         "cwd": path(&survey.cwd),
         "home": agent.home,
         "nested": agent.nested,
+        "backend": agent.backend,
+        "image": agent.image,
         "env": variables(survey),
         "files": agent.files.keys().map(path).collect::<Vec<_>>(),
         "settings": agent.settings.keys().map(path).collect::<Vec<_>>(),
@@ -214,6 +217,8 @@ fn as_text(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker, cwd: &Path)
     about.push(row(["variables", &variables(survey).join(" ")]));
     let home_files = agent.files.keys().chain(agent.settings.keys());
     about.extend(home_files.map(|path| row(["home file", &format!("~/{}", path.display())])));
+    about.push(row(["backend", &agent.backend.to_string()]));
+    about.extend(agent.image.iter().map(|image| row(["image", image])));
     about.push(row(["nested", &agent.nested.to_string()]));
     about.push(row(["on_denial", &policy.on_denial.to_string()]));
     about.push(row(["observe", &policy.observe.to_string()]));

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::values::{self, add};
 use crate::host::parse_port;
-use crate::{Caller, Error, Origin, Policy, Template};
+use crate::{Backend, Caller, Error, Origin, Policy, Template};
 
 /// A flag that changes a policy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,6 +20,8 @@ pub enum Flag {
     Publish,
     MemoryMb,
     Timeout,
+    Backend,
+    Image,
 }
 
 impl Flag {
@@ -35,6 +37,8 @@ impl Flag {
             Flag::Publish => "--publish",
             Flag::MemoryMb => "--memory-mb",
             Flag::Timeout => "--timeout",
+            Flag::Backend => "--backend",
+            Flag::Image => "--image",
         }
     }
 }
@@ -71,6 +75,16 @@ impl Policy {
             Flag::Publish => add(&mut granted.publish, parse_port(text.trim())?, origin),
             Flag::MemoryMb => self.limits.max_memory_mb = limit("max_memory_mb")?,
             Flag::Timeout => self.limits.max_wall_sec = Some(limit("max_wall_sec")?),
+            Flag::Image => self.agent.image = Some(values::image(&text)?),
+            Flag::Backend => {
+                self.agent.backend = Backend::from_word(&text).ok_or_else(|| {
+                    Error::new(format!("there is no backend `{text}`")).hint("`stockade backends` lists them")
+                })?;
+                // The manifest's image went with the backend that it named.
+                self.agent
+                    .image
+                    .take_if(|_| matches!(self.agent.backend, Backend::Native | Backend::Landlock));
+            }
             Flag::Exec => {
                 let program = if values::is_bare(value) { values::bare_program(&text)? } else { path()? };
                 add(granted.exec.get_or_insert_default(), program, origin);

@@ -3,7 +3,9 @@
 use super::entry::Part;
 use super::field::Field;
 use super::{egress, flow, routes, settings, tools, values};
-use crate::{Assume, Error, Grant, Home, Loopback, Nested, Observe, OnDenial, Pattern, Policy, Template};
+use crate::{
+    Assume, Backend, Error, Grant, Home, Loopback, Nested, Observe, OnDenial, Pattern, Policy, Template,
+};
 
 /// One key of a manifest.
 pub struct Key {
@@ -64,8 +66,6 @@ pub enum Kind {
     Named(&'static [Part]),
 }
 
-const BACKENDS: &[&str] = &["native"];
-
 /// A row of [`KEYS`] for a key that replaces one setting.
 macro_rules! scalar {
     ($table:literal, $name:literal, $kind:expr, $description:literal, |$p:ident, $f:ident| $set:expr) => {
@@ -115,8 +115,10 @@ pub static KEYS: &[Key] = &[
     key("agent", "settings", Kind::Documents, "Values to merge into JSON and TOML files in the box's home.", settings::set),
     scalar!("agent", "home", Kind::Choice(Home::WORDS), "Whether the box's home lasts between runs.",
         |p, f| p.agent.home = f.choice(Home::WORDS, Home::from_word)?),
-    key("agent", "backend", Kind::Choice(BACKENDS), "Where the box is made.",
-        |_, f| f.choice(BACKENDS, |word| BACKENDS.contains(&word).then_some(()))),
+    scalar!("agent", "backend", Kind::Choice(Backend::WORDS), "Where the box is made.",
+        |p, f| p.agent.backend = f.choice(Backend::WORDS, Backend::from_word)?),
+    scalar!("agent", "image", Kind::Text, "The container image, for the kubernetes and openshell backends.",
+        |p, f| p.agent.image = Some(f.read(values::image)?)),
     scalar!("agent", "nested", Kind::Choice(Nested::WORDS), "What an inner sandbox may use.",
         |p, f| p.agent.nested = f.choice(Nested::WORDS, Nested::from_word)?),
 

@@ -4,11 +4,7 @@ use super::keys::{KEYS, Key};
 use crate::Error;
 
 /// Keys that are planned, by table. Ignoring one would promise a protection that is not there.
-const NOT_BUILT: &[(&str, &[&str])] =
-    &[("", &["delegates", "agents", "channels", "never"]), ("agent", &["image"])];
-
-/// Values that are planned, by key.
-const VALUES_NOT_BUILT: &[(&str, &[&str])] = &[("backend", &["landlock", "kubernetes", "openshell"])];
+const NOT_BUILT: &[(&str, &[&str])] = &[("", &["delegates", "agents", "channels", "never"])];
 
 /// Words that mean a key without looking like it. Most are the names of its flag.
 const OTHER_WORDS: &[(&str, &[&str])] = &[
@@ -114,9 +110,7 @@ fn within(table: &str) -> String {
 }
 
 pub(super) fn choice(key: &str, word: &str, words: &[&str]) -> Error {
-    let planned = VALUES_NOT_BUILT.iter().any(|(name, words)| *name == key && words.contains(&word));
-    let fault = if planned { "is not built yet" } else { "is not a known value" };
-    Error::new(format!("{key} = \"{word}\" {fault}")).hint(choices(words))
+    Error::new(format!("{key} = \"{word}\" is not a known value")).hint(choices(words))
 }
 
 pub(super) fn choices(words: &[&str]) -> String {

@@ -251,3 +251,13 @@ pub(super) fn pin(text: &str) -> Result<Pin, Error> {
     check_dialable(address)?;
     Ok(Pin { address, port })
 }
+
+/// An image's name goes into other programs' arguments and files, so it may hold only what such names do.
+pub(super) fn image(text: &str) -> Result<String, Error> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
+    match is_plain && text.len() <= 512 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+        true => Ok(text.to_owned()),
+        false => Err(Error::new(format!("`{}` is not the name of an image", crate::printable(text)))
+            .hint("write it as registry.example/team/agent:1.2")),
+    }
+}

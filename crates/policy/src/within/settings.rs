@@ -4,7 +4,8 @@ use toml_edit::{Document, Value};
 
 use super::{Concern, Escape};
 use crate::{
-    Agent, Capabilities, Flag, Home, Limits, Loopback, Money, Network, OnDenial, Origin, Policy, Role,
+    Agent, Backend, Capabilities, Flag, Home, Limits, Loopback, Money, Network, OnDenial, Origin, Policy,
+    Role,
 };
 
 pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
@@ -32,8 +33,19 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         leak: _,
     } = policy;
     // These stay inside the box. The command's program counts as a path and as a program.
-    let Agent { name, command: _, goal_command: _, settings: _, env: _, files: _, pass_env, home, nested } =
-        agent;
+    let Agent {
+        name,
+        command: _,
+        goal_command: _,
+        settings: _,
+        env: _,
+        files: _,
+        pass_env,
+        home,
+        nested,
+        backend,
+        image,
+    } = agent;
     // These have subjects.
     let Capabilities {
         fs_read: _,
@@ -57,6 +69,12 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
     let word = |choice: &dyn std::fmt::Display| format!("\"{choice}\"");
     let bound = &ceiling.agent;
     looser("agent.nested", *nested > bound.nested, word(nested), word(&bound.nested));
+    // Each other backend holds less than the native one, or sends the work elsewhere.
+    let is_other = *backend != Backend::Native && *backend != bound.backend;
+    looser("agent.backend", is_other, word(backend), word(&bound.backend));
+    if let (Some(has), Some(may)) = (image, &bound.image) {
+        looser("agent.image", has != may, word(has), word(may));
+    }
     looser("agent.home", *home == Home::Persistent && bound.home != *home, word(home), word(&bound.home));
     let bound = ceiling.network.loopback;
     looser(

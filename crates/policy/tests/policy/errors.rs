@@ -44,10 +44,6 @@ fn a_misplaced_key_is_sent_to_its_table() {
 #[test]
 fn what_is_not_built_is_refused_by_name() {
     refused("[delegates.a]", "`delegates` is not built yet");
-    refused("agent.image = 1", "`image` in [agent] is not built yet");
-    for backend in ["landlock", "kubernetes", "openshell"] {
-        refused(format!("agent.backend = '{backend}'"), &format!("\"{backend}\" is not built yet"));
-    }
     refused("policy.quiet = ['agent:x']", "`agent:` subjects are not built yet");
 }
 
