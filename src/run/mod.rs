@@ -13,7 +13,7 @@ mod observe;
 mod outside;
 mod plan;
 mod receipt;
-mod review;
+pub mod review;
 mod settings;
 mod sockets;
 mod sources;

@@ -41,13 +41,7 @@ impl Review {
     ) -> Result<Review> {
         let say = |words: String| (!quiet).then(|| output::note(&words));
         let (view, run_folder) = (&survey.rules.view, run_folder.canonicalize()?);
-        let mut holding = Holding::begin(&run_folder)?;
-        for folder in made.iter().filter_map(|folder| folder.canonicalize().ok()) {
-            holding.made(&folder);
-        }
-        for (path, reason) in survey.read_by_git()? {
-            holding.runs_later(&path, reason);
-        }
+        let mut holding = hold(survey, &run_folder, made)?;
         for mount in plan.mounts.iter_mut().filter(|mount| mount.source == Source::Host { writable: true }) {
             let (root, covered) = (&mount.at, covered(view, &mount.at));
             let found = inspect::inspect(root, &covered, &run_folder)?;
@@ -85,40 +79,56 @@ impl Review {
 
     /// Call this once the box is dead. Records what is held, and gives the words for it.
     pub fn finish(self, gate: &Gate, run: &str) -> Result<String> {
-        let changes = self.holding.finish().map_err(|cause| {
-            Error::new(format!("cannot list the changes that run {run} holds: {cause}")).hint(format!(
-                "your files are untouched; try `stockade diff {run}`, or `stockade discard {run}`"
-            ))
-        })?;
-        gate.held(changes.list().len() as u64, changes.digest());
-        // As `diff` counts them.
-        let shown = || changes.list().iter().filter(|change| !change.implied);
-        let count = shown().count() as u64;
-        let own = match shown().filter(|change| change.git.is_some()).count() {
-            0 => String::new(),
-            own => format!(", {own} of them to git's own files"),
-        };
-        let left_out = match changes.left_out() {
-            ([first, ..], all) => {
-                let (things, path) =
-                    (counted(all, "thing"), printable(&first.path.to_string_lossy()).into_owned());
-                format!("\n  {things} could not be held, such as {path}: {}", first.reason)
-            }
-            _ => String::new(),
-        };
-        if count == 0 {
-            return Ok(format!("nothing is held from run {run}{left_out}"));
-        }
-        let later = match changes.list().iter().filter(|change| change.runs_later.is_some()).count() {
-            0 => String::new(),
-            later => format!("; {later} would later run outside the box"),
-        };
-        Ok(format!(
-            "run {run} holds {}{own}{later}{left_out}\n  see      stockade diff {run}\n  apply    stockade apply {run}\n  \
-             discard  stockade discard {run}",
-            counted(count, "change")
-        ))
+        close(self.holding, run, |count, digest| gate.held(count, digest))
     }
+}
+
+/// Begins to hold a run's changes. `made` is what [`missing_folders`] gave before the survey.
+pub fn hold(survey: &Survey, run_folder: &Path, made: &[PathBuf]) -> Result<Holding> {
+    let mut holding = Holding::begin(run_folder)?;
+    for folder in made.iter().filter_map(|folder| folder.canonicalize().ok()) {
+        holding.made(&folder);
+    }
+    for (path, reason) in survey.read_by_git()? {
+        holding.runs_later(&path, reason);
+    }
+    Ok(holding)
+}
+
+/// Lists what is held, hands its count and digest to `record`, and gives the words for it.
+pub fn close(holding: Holding, run: &str, record: impl FnOnce(u64, &str)) -> Result<String> {
+    let changes = holding.finish().map_err(|cause| {
+        Error::new(format!("cannot list the changes that run {run} holds: {cause}"))
+            .hint(format!("your files are untouched; try `stockade diff {run}`, or `stockade discard {run}`"))
+    })?;
+    record(changes.list().len() as u64, changes.digest());
+    // As `diff` counts them.
+    let shown = || changes.list().iter().filter(|change| !change.implied);
+    let count = shown().count() as u64;
+    let own = match shown().filter(|change| change.git.is_some()).count() {
+        0 => String::new(),
+        own => format!(", {own} of them to git's own files"),
+    };
+    let left_out = match changes.left_out() {
+        ([first, ..], all) => {
+            let (things, path) =
+                (counted(all, "thing"), printable(&first.path.to_string_lossy()).into_owned());
+            format!("\n  {things} could not be held, such as {path}: {}", first.reason)
+        }
+        _ => String::new(),
+    };
+    if count == 0 {
+        return Ok(format!("nothing is held from run {run}{left_out}"));
+    }
+    let later = match changes.list().iter().filter(|change| change.runs_later.is_some()).count() {
+        0 => String::new(),
+        later => format!("; {later} would later run outside the box"),
+    };
+    Ok(format!(
+        "run {run} holds {}{own}{later}{left_out}\n  see      stockade diff {run}\n  apply    stockade apply {run}\n  \
+             discard  stockade discard {run}",
+        counted(count, "change")
+    ))
 }
 
 /// The paths below `root` at which the box sees something other than its stand-in.

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{AtFlags, unlinkat};
 
 use crate::error::Doing;
-use crate::store::{CONTENT, LAYERS, LIST, List, PROGRESS, Progress, RUN, Root, Setup, Store};
+use crate::store::{AWAY, CONTENT, LAYERS, LIST, List, PROGRESS, Progress, RUN, Root, Setup, Store};
 use crate::{Change, Error, LeftOut, Result, State, apply, content, disk, scan};
 
 pub struct Changes {
@@ -29,6 +29,9 @@ impl Changes {
             return Changes::load(store, setup).map(Some);
         }
         let _lock = store.lock()?;
+        if store.path(AWAY).exists() && store.path(LAYERS).exists() {
+            return Err(Error::Away);
+        }
         let setup = store.read(RUN)?.unwrap_or(setup);
         Changes::work_out(store, setup).map(Some)
     }

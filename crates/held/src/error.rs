@@ -20,6 +20,11 @@ pub enum Error {
         "these changes are in use, by their run or by another apply or discard\n  hint: wait until it ends"
     )]
     Busy,
+    #[error(
+        "this run's files have not come back from where it ran\n  \
+         hint: `stockade collect` fetches those of a pod that is still there; `stockade discard` gives them up"
+    )]
+    Away,
     #[error("{} is damaged: {}\n  hint: `stockade discard` drops the run's changes", shown(.path), printable(.cause))]
     Damaged { path: PathBuf, cause: String },
     #[error("{} has format {found}, which this stockade does not know\n  hint: use a newer stockade", shown(.path))]

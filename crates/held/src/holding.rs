@@ -34,8 +34,8 @@ pub struct Layer {
 }
 
 pub struct Holding {
-    store: Store,
-    setup: Setup,
+    pub(crate) store: Store,
+    pub(crate) setup: Setup,
     lock: Lock,
     layers: usize,
 }
@@ -50,6 +50,15 @@ impl Holding {
             Setup { start: Time::now(&lock.0).doing("read the time in", &store.0)?, ..Setup::default() };
         store.write(RUN, &setup)?;
         Ok(Holding { store, setup, lock, layers: 0 })
+    }
+
+    /// Takes up a run that another process began, and whose files are away.
+    pub fn resume(run_folder: &Path) -> Result<Holding> {
+        let store = Store::of(run_folder)?;
+        let lock = store.lock()?;
+        let setup: Setup = store.read(RUN)?.ok_or_else(|| store.damaged(RUN, "it is missing"))?;
+        let layers = setup.roots.iter().map(|root| root.layer).max().unwrap_or(0);
+        Ok(Holding { store, setup, lock, layers })
     }
 
     /// Marks the changes at or below `path` as ones that later run outside the box.

@@ -18,6 +18,7 @@ mod marks;
 mod patch;
 mod scan;
 mod store;
+mod travel;
 mod work;
 
 pub use apply::{Applied, Choice};
@@ -27,3 +28,4 @@ pub use check::Conflict;
 pub use error::{Error, Result};
 pub use holding::{Holding, How, Layer};
 pub use patch::{Hunk, Line, Patch, Side};
+pub use travel::{Far, Luggage};

@@ -3,6 +3,7 @@
 //! ```text
 //! lock            held by the run, and then by each apply or discard
 //! run.json        the writable places, and when the run began
+//! away.json       there while the files are on another machine
 //! layers/N/       `upper` and `work`, or a copy and `copied.json`; gone once the changes are listed
 //! changes.json    the list; it never changes
 //! content/N       the new files; gone once nothing is held
@@ -23,6 +24,7 @@ use crate::{Change, Error, How, LeftOut, Result};
 
 const VERSION: u64 = 1;
 pub(crate) const RUN: &str = "run.json";
+pub(crate) const AWAY: &str = "away.json";
 pub(crate) const LAYERS: &str = "layers";
 pub(crate) const LIST: &str = "changes.json";
 pub(crate) const CONTENT: &str = "content";
