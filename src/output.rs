@@ -1,6 +1,5 @@
 //! Data goes to standard output, and our own words to standard error.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
@@ -10,11 +9,13 @@ use stockade_record::printable_json;
 
 use crate::error::{Error, Result};
 
-static DIVERTED: OnceLock<File> = OnceLock::new();
+type Say = Box<dyn Fn(&str) + Send + Sync>;
 
-/// From now on our own words go to `file`, and standard error is the program's alone.
-pub fn divert(file: File) {
-    let _ = DIVERTED.set(file);
+static DIVERTED: OnceLock<Say> = OnceLock::new();
+
+/// From now on our own words go to `say`, and standard error is the program's alone.
+pub fn divert(say: impl Fn(&str) + Send + Sync + 'static) {
+    let _ = DIVERTED.set(Box::new(say));
 }
 
 pub fn print(text: &str) -> Result<()> {
@@ -39,11 +40,11 @@ pub fn note(text: &str) {
 
 /// Writes finished, printable text to standard error.
 pub fn say(text: &str) {
-    // If that fails there is nowhere left to say so.
-    let _ = match DIVERTED.get() {
-        Some(mut file) => file.write_all(text.as_bytes()),
-        None => io::stderr().write_all(text.as_bytes()),
-    };
+    match DIVERTED.get() {
+        Some(say) => say(text),
+        // If that fails there is nowhere left to say so.
+        None => drop(io::stderr().write_all(text.as_bytes())),
+    }
 }
 
 /// Lines up the columns, and makes each cell printable.

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod certificates;
+pub mod child;
 pub mod desk;
 mod environment;
 mod files;
@@ -33,6 +34,7 @@ use stockade_record::{Store, Trace};
 use stockade_sandbox::{Interrupt, Plan, Sandbox};
 use stockade_services::{Setup, Tools};
 
+use self::child::{Order, Outcome, Report};
 use self::review::Review;
 use self::supervise::Served;
 use crate::error::{Error, Result};
@@ -66,9 +68,9 @@ pub struct Args {
     /// Leave your files untouched, and hold the changes for `diff`, `apply` and `discard`
     #[arg(long)]
     pub review: bool,
-    /// The box of a tool server, whose policy another run sends on standard input
+    /// Run what another stockade sends on standard input
     #[arg(long, hide = true, exclusive = true)]
-    tool_box: bool,
+    order: bool,
     /// The program and its arguments, in place of the manifest's
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -100,9 +102,11 @@ pub fn open_sandbox() -> Result<Sandbox> {
 }
 
 pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> {
-    if args.tool_box {
-        let order = tools::receive()?;
-        return run_policy(order.policy()?, args, &order.caller(caller), sandbox, Some(&order));
+    if args.order {
+        let (mut order, _link) = child::receive()?;
+        let args = Args { goal: order.goal.take(), review: order.review, quiet: order.quiet, ..args };
+        let policy = std::mem::take(&mut order.policy);
+        return run_policy(policy, args, &order.caller(caller), sandbox, Some(&order));
     }
     let mut policy = args.manifest.load(caller, &args.command)?;
     if args.goal.is_some() && !policy.agent.goal_command.is_empty() {
@@ -122,13 +126,13 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     run_policy(policy, args, caller, sandbox, None)
 }
 
-/// `order` is there if this is the box of another run's tool.
+/// `order` is there if this is a second supervisor.
 fn run_policy(
     policy: Policy,
     args: Args,
     caller: &Caller,
     sandbox: Result<Sandbox>,
-    order: Option<&tools::Order>,
+    order: Option<&Order>,
 ) -> Result<u8> {
     let level = if args.trace.is_some() || policy.sees(Observe::All) { Observe::All } else { policy.observe };
     let sandbox = sandbox?;
@@ -139,7 +143,7 @@ fn run_policy(
     let mut read = sources::read(&mut survey, caller)?;
     survey.env.append(&mut read.env);
     let boxes = tools::Boxes::plan(&mut survey, &read, caller, level)?;
-    order.inspect(|order| order.shield(&mut survey));
+    order.inspect(|order| tools::shield(&mut survey.rules, &order.shielded));
     let (authority, extra_roots) = certificates::prepare(&mut survey, caller)?;
     let is_descriptor = |word: &&OsString| word.as_encoded_bytes().starts_with(b"/dev/fd/") && word.len() > 9;
     survey.warnings.extend(args.command.iter().find(is_descriptor).map(|word| {
@@ -179,20 +183,26 @@ fn run_policy(
     let mut plan = plan::for_box(&survey, program, env, level)?;
     let review = missing.map(|made| Review::begin(&mut plan, &sandbox, &survey, &folder, &made, args.quiet));
     let review = review.transpose()?;
-    let start = Start { parent: order.map(|order| order.parent.clone()), ..describe(&survey, &plan, level) };
+    let start =
+        Start { parent: order.and_then(|order| order.parent.clone()), ..describe(&survey, &plan, level) };
     let home_labels = stockade_host::HomeLabels::open(&survey.rules)?;
     let starting = sandbox.start(plan).map_err(with_cure)?;
     let gate = Arc::new(Gate::new(survey.rules.clone(), writer, start)?);
     if let Some(home) = home_labels {
         labels::share(home, &gate);
     }
-    order.inspect(|order| gate.reword_fixes(order.rewording()));
+    if let Some(order) = order {
+        child::report(|| Report::Started(id.clone()));
+        order.tool.clone().into_iter().for_each(|table| gate.reword_fixes(tools::rewording(table)));
+        gate.label(&order.labels);
+        gate.spend_from(&order.pools, &store)?;
+    }
     if let Some(name) = &survey.rules.policy.agent.name {
         gate.keep_spend(store.ledger(name, &id));
     }
 
     let sources::Read { keys, tool_keys, secrets, company, .. } = read;
-    let boxes = boxes.of_run(&id, &folder, args.trace.as_ref().map(|path| caller.cwd.join(path)));
+    let boxes = boxes.of_run(&id, args.trace.as_ref().map(|path| caller.cwd.join(path)), order);
     let tools = Tools { keys: tool_keys, cwd: survey.cwd.clone(), boxes: Some(boxes.clone()) };
     let served = Served {
         published,
@@ -306,5 +316,9 @@ fn conclude(mut end: End, gate: &Gate, id: &str, quiet: bool) -> u8 {
         output::say(&summary::closing(id, &gate.summary()));
     }
     end.message.iter().for_each(|message| output::note(message));
+    child::report(|| {
+        let (run, labels, denials) = (Some(id.to_owned()), gate.labels(), gate.summary().denials);
+        Report::Ended(Outcome { run, status: end.status, ending: Some(end.ending), labels, denials })
+    });
     end.status
 }

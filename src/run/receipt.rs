@@ -12,10 +12,9 @@ use crate::error::Result;
 pub fn inputs(args: &Args, policy: &Policy) -> Result<Inputs> {
     let grants = &args.manifest.grants;
     let profiles = grants.profiles()?;
-    let files =
-        policy.sources.iter().map(|source| Input::new(role(source.role), &source.path, &source.bytes));
-    // A tool's box is told only the paths of its parent's sources, whose record has their digests.
-    let files = files.filter(|_| !args.tool_box);
+    // A child is told only the paths of its parent's sources, whose record has their digests.
+    let files = policy.sources.iter().filter(|source| !(args.order && source.bytes.is_empty()));
+    let files = files.map(|source| Input::new(role(source.role), &source.path, &source.bytes));
     let texts = profiles.iter().map(|one| Input::new("profile", Path::new(one.name), one.text.as_bytes()));
     let switches = [
         ("--strict", args.strict),
@@ -56,5 +55,6 @@ fn role(role: Role) -> &'static str {
         Role::Manifest => "manifest",
         Role::Script => "script",
         Role::Authority => "authority",
+        Role::Delegate => "delegate",
     }
 }

@@ -81,6 +81,7 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         ask_timeout_sec,
         approver: _,
         tools,
+        delegates,
         flow,
         leak,
     } = policy;
@@ -91,6 +92,13 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
     let mut all = Settings(Vec::new());
 
     all.add("extends", policy.sources_of(Role::Manifest).skip(1).map(|source| text(&source.path)));
+    // A child has no more than its parent, whose grants follow.
+    for delegate in delegates {
+        let key = |key: &str| format!("delegates.{}.{key}", delegate.name);
+        all.add(&key("config"), delegate.policy.sources.first().map(|source| text(&source.path)));
+        all.add(&key("description"), &delegate.description);
+        of(&delegate.policy, caller, folder).iter().for_each(|its| all.add(&key(&its.key), [&its.value]));
+    }
     all.add("name", name);
     all.add("command", describe::command(command));
     all.add("goal_command", describe::command(goal_command));

@@ -11,7 +11,7 @@ use stockade_record::{self as record, Actor, Ending, Error, Event, Fault, Ledger
 
 use crate::approval::Approvals;
 use crate::log::Log;
-use crate::model::Spending;
+use crate::spending::Spending;
 use crate::turns::Turns;
 use crate::{Denial, Summary};
 
@@ -62,6 +62,7 @@ impl Gate {
             observe: Some(start.observe.into()),
             ..Event::new("start", line)
         })?;
+        let spending = Spending::new(&rules.policy.limits, writer.id());
         let (turns, summary) = (Turns::default(), Summary::default());
         let log = Log {
             turns,
@@ -78,7 +79,7 @@ impl Gate {
             labels: Mutex::new(rules.labels_at_start()),
             rules,
             log: Mutex::new(log),
-            spending: Mutex::default(),
+            spending: Mutex::new(spending),
             abort: OnceLock::new(),
             approvals: Mutex::default(),
             desk: OnceLock::new(),
@@ -91,7 +92,9 @@ impl Gate {
 
     /// Keeps the cost of each model call in the agent's ledger, which the budgets for a day and a month need.
     pub fn keep_spend(&self, ledger: Ledger) {
-        lock(&self.spending).ledger = Some(ledger);
+        if let Some(own) = lock(&self.spending).purses.all.last_mut() {
+            own.ledger = Some((self.rules.policy.agent.name.clone().unwrap_or_default(), ledger));
+        }
     }
 
     /// Has each fix put in other words before it is recorded.

@@ -7,11 +7,14 @@ mod gate;
 mod log;
 mod model;
 pub mod personal;
+mod pool;
+mod spending;
 mod summary;
 mod turns;
 
 pub use approval::{Answer, AnswerError, MAX_DETAIL, Outcome, Pending, Waiting};
 pub use gate::{Gate, Step};
 pub use model::{ModelCall, Refusal, Reservation};
+pub use pool::Pool;
 pub use stockade_record::{Actor, Ending, Error, Fault, Start, Usage};
 pub use summary::{Connections, Denial, Flag, Limit, Spend, Summary};

@@ -4,17 +4,13 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
-use stockade_policy::{Decision, Limits, ModelRoute, Money, Observe, Price, Subject, Verdict};
-use stockade_record::{Actor, Cost, Event, Hold, Ledger, Taken, Usage};
+use stockade_policy::{Decision, ModelRoute, Observe, Price, Subject, Verdict};
+use stockade_record::{Actor, Event, Usage};
 
 use crate::Pending;
-use crate::budget::{self, AMPLE_REPLY, Budget, Fit, LONGEST_REPLY, Rate, Wish};
+use crate::budget::{self, Rate};
 use crate::gate::{Gate, about, decided, lock, refusal, unrecorded};
-
-/// Tokens that a provider may add to a request, such as its instructions on tools.
-const HIDDEN_INPUT: u64 = 1024;
+use crate::spending::{Held, Short};
 
 /// A call that the box wants to make.
 pub struct ModelCall<'a> {
@@ -47,20 +43,6 @@ pub enum Refusal {
     Busy,
 }
 
-/// What the run has used.
-#[derive(Default)]
-pub(crate) struct Spending {
-    steps: u64,
-    calls: u64,
-    tokens: Taken,
-    money: Taken,
-    /// By how much the last input passed the guess. A conversation that the provider keeps shows here.
-    surprise: u64,
-    pub(crate) ledger: Option<Ledger>,
-    /// A budget has refused a step.
-    pub(crate) ran_out: bool,
-}
-
 /// Leave for one call. Unless it is settled, the call is charged all that it reserved.
 pub struct Reservation {
     gate: Arc<Gate>,
@@ -74,19 +56,6 @@ pub struct Reservation {
     input_likely: u64,
     /// `None` once it is settled.
     held: Option<Held>,
-}
-
-struct Held {
-    usage: Usage,
-    money: u64,
-    line: Option<Hold>,
-}
-
-/// Why a call is not made.
-enum Short {
-    Busy,
-    Spent(&'static str, String),
-    Ledger(String),
 }
 
 impl Gate {
@@ -112,7 +81,7 @@ impl Gate {
         let chain = std::iter::successors(Some(call.route), |route| policy.fallback_of(route));
         let prices: Vec<_> = chain.take(policy.models.len().max(1)).filter_map(|route| route.price).collect();
         let rate = (!prices.is_empty()).then(|| Rate::dearest(prices.into_iter()));
-        let admitted = lock(&self.spending).admit(&policy.limits, call, rate);
+        let admitted = lock(&self.spending).admit(call, rate);
         let (turn, cap, held) = admitted.map_err(|short| self.fall_short(actor, &subject, short))?;
         let event = Event {
             turn,
@@ -152,13 +121,8 @@ impl Gate {
         detail: impl FnOnce() -> String,
     ) -> Pending {
         if decision.verdict != Verdict::Deny {
-            let mut spending = lock(&self.spending);
-            let left = spending.step_left(&self.rules().policy.limits);
-            spending.steps += u64::from(left.is_ok());
-            drop(spending);
-            if let Err(reason) = left {
-                decision = self.spent("max_steps", &reason);
-            }
+            let taken = lock(&self.spending).take_step();
+            decision = taken.map_or_else(|short| self.denial_for(short), |()| decision);
         }
         self.hold(actor, subject, decision, detail)
     }
@@ -168,116 +132,27 @@ impl Gate {
         self.note(Event { closes: Some(opened), error: error.map(Cow::from), ..about(actor, subject) });
     }
 
-    fn spent(&self, key: &str, reason: &str) -> Decision {
-        lock(&self.spending).ran_out = true;
-        self.limit(key, reason, false);
-        refusal(format!("{key} is spent: {reason}"), Some(format!("raise {key} in [limits]")))
+    fn denial_for(&self, short: Short) -> Decision {
+        match short {
+            Short::Busy => refusal("other calls hold the budget", None),
+            Short::Uncounted(cause) => refusal(format!("its cost cannot be kept: {cause}"), None),
+            Short::Spent { key, reason, whose } => {
+                lock(&self.spending).ran_out = true;
+                self.limit(key, &reason, false);
+                let of = whose.map(|whose| format!(" of {whose}")).unwrap_or_default();
+                refusal(format!("{key} is spent: {reason}"), Some(format!("raise {key} in [limits]{of}")))
+            }
+        }
     }
 
     fn fall_short(&self, actor: &Actor, subject: &Subject, short: Short) -> Refusal {
-        let deny = |decision| self.settle(actor, subject, decision, Observe::Off).decision;
-        match short {
-            Short::Busy => Refusal::Busy,
-            Short::Ledger(cause) => {
-                Refusal::Denied(deny(refusal(format!("its cost cannot be kept: {cause}"), None)))
-            }
-            Short::Spent(key, reason) => Refusal::Spent(deny(self.spent(key, &reason))),
-        }
+        let refused = match short {
+            Short::Busy => return Refusal::Busy,
+            Short::Uncounted(_) => Refusal::Denied,
+            Short::Spent { .. } => Refusal::Spent,
+        };
+        refused(self.settle(actor, subject, self.denial_for(short), Observe::Off).decision)
     }
-}
-
-impl Spending {
-    fn step_left(&self, limits: &Limits) -> Result<(), String> {
-        match limits.max_steps {
-            Some(most) if self.steps >= most => {
-                Err(format!("the run has made its {most} model and tool calls"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Gives the call's turn, the cap to put on it, and what it holds.
-    fn admit(
-        &mut self,
-        limits: &Limits,
-        call: &ModelCall,
-        price: Option<Rate>,
-    ) -> Result<(u64, Option<u64>, Held), Short> {
-        self.step_left(limits).map_err(|reason| Short::Spent("max_steps", reason))?;
-        let failed = |error: stockade_record::Error| Short::Ledger(error.to_string());
-        let today = TimeZone::UTC.to_datetime(Timestamp::now()).date();
-        let mut ledger = match self.ledger.as_mut().filter(|_| price.is_some()) {
-            Some(ledger) => Some(ledger.lock(today).map_err(failed)?.ok_or(Short::Busy)?),
-            None => None,
-        };
-        let [day, month] = match (limits.max_cost_usd_per_day.or(limits.max_cost_usd_per_month), &mut ledger)
-        {
-            (None, _) => Default::default(),
-            (Some(_), Some(ledger)) => ledger.taken().map_err(failed)?,
-            (Some(_), None) => {
-                return Err(Short::Ledger("the agent has no name, or the route no price".into()));
-            }
-        };
-        let rate = price.unwrap_or_default();
-        let money = |key, limit: Option<Money>, taken| Some(Budget { key, limit: limit?.0, taken, rate });
-        let budgets = [
-            limits.max_tokens.map(|limit| Budget {
-                key: "max_tokens",
-                limit,
-                taken: self.tokens,
-                rate: Rate::TOKENS,
-            }),
-            money("max_cost_usd", limits.max_cost_usd, self.money),
-            money("max_cost_usd_per_day", limits.max_cost_usd_per_day, day),
-            money("max_cost_usd_per_month", limits.max_cost_usd_per_month, month),
-        ];
-        let budgets: Vec<_> = budgets.into_iter().flatten().collect();
-        let input_likely = call.input_likely.saturating_add(self.surprise);
-        let wish = Wish {
-            input_likely,
-            input_most: call.input_most.max(input_likely).saturating_add(HIDDEN_INPUT),
-            output: call.max_output.unwrap_or(LONGEST_REPLY),
-            least_output: call.least_output,
-            choices: call.choices,
-        };
-        let output = match budget::fit(&budgets, &wish) {
-            Fit::Fits(output) => output,
-            Fit::Wait => return Err(Short::Busy),
-            Fit::Spent(budget) => return Err(Short::Spent(budget.key, shortfall(&budget, &wish))),
-        };
-        let cap = match call.max_output {
-            _ if output == wish.output => None,
-            // Servers refuse a cap past the model's own longest reply, which only the caller knows.
-            None => Some(output.min(AMPLE_REPLY)),
-            Some(_) => Some(output),
-        };
-        let output = cap.unwrap_or(output).saturating_mul(call.choices.max(1));
-        let usage = Usage { input: wish.input_most, output, estimated: true, ..Usage::default() };
-        let money = rate.of(usage.input, usage.output);
-        let line =
-            ledger.map(|ledger| ledger.hold(self.calls + 1, Cost(money))).transpose().map_err(failed)?;
-        self.steps += 1;
-        self.calls += 1;
-        self.tokens.held = self.tokens.held.saturating_add(usage.total());
-        self.money.held = self.money.held.saturating_add(money);
-        Ok((self.calls, cap, Held { usage, money, line }))
-    }
-}
-
-fn shortfall(budget: &Budget, wish: &Wish) -> String {
-    let (spent, limit, needs) = (budget.taken.spent, budget.limit, budget.rate.of(wish.input_likely, 0));
-    let (who, when) = match budget.key {
-        "max_tokens" => {
-            return format!(
-                "the run has used {spent} of {limit} tokens, and the next call needs over {needs}"
-            );
-        }
-        "max_cost_usd" => ("run", ""),
-        "max_cost_usd_per_day" => ("agent", " today (UTC)"),
-        _ => ("agent", " this month (UTC)"),
-    };
-    let [spent, limit, needs] = [spent, limit, needs].map(Money);
-    format!("the {who} has spent {spent} of {limit}{when}, and the next call needs over {needs}")
 }
 
 impl Reservation {
@@ -316,17 +191,8 @@ impl Reservation {
         let Some(held) = self.held.take() else { return };
         let usage = usage.unwrap_or(held.usage);
         let cost = self.price.map(|price| budget::cost(&usage, &price));
-        let mut spending = lock(&self.gate.spending);
-        let settle = |taken: &mut Taken, held, used| {
-            *taken = Taken { held: taken.held.saturating_sub(held), spent: taken.spent.saturating_add(used) };
-        };
-        settle(&mut spending.tokens, held.usage.total(), usage.total());
-        settle(&mut spending.money, held.money, cost.unwrap_or_default().0);
-        if !usage.estimated && usage.all_input() > 0 {
-            spending.surprise = usage.all_input().saturating_sub(self.input_likely);
-        }
-        let kept = held.line.map_or(Ok(()), |line| line.settle(cost.unwrap_or_default()));
-        drop(spending);
+        let kept =
+            lock(&self.gate.spending).settle(held, &usage, cost.unwrap_or_default(), self.input_likely);
         let unkept = kept.err().map(|cause| format!("the agent's spend keeps what was reserved: {cause}"));
         self.gate.note(Event {
             turn: self.turn,

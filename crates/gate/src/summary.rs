@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use stockade_record::{Cost, Event, Usage, Verdict};
 
 /// How many denied subjects of each kind a live run keeps. The bound is by kind, so that a flood of
@@ -37,7 +37,7 @@ pub struct Summary {
 }
 
 /// All the denials of one subject. The reason and fix are those of the first.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Denial {
     pub kind: String,
     pub target: String,

@@ -14,7 +14,7 @@ choice! {
 }
 
 /// The `[flow]` table.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Flow {
     pub private: Vec<Grant<Pattern>>,
     pub may_receive: Vec<Grant<Pattern>>,
@@ -29,12 +29,14 @@ pub struct Flow {
 }
 
 /// A file or a whole folder that confers a label.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Marked {
     pub labels: Labels,
     /// With all links resolved.
+    #[serde(with = "crate::wire")]
     pub real: PathBuf,
     /// The path as written, if it goes through a link that `fs_hide` leaves in sight.
+    #[serde(with = "crate::wire")]
     pub(crate) link: Option<PathBuf>,
 }
 
@@ -63,7 +65,7 @@ impl Labels {
 }
 
 /// The `[leak]` table.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Leak {
     pub watch: Vec<Grant<PathBuf>>,
     pub max_bytes: Option<u64>,

@@ -5,6 +5,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Error;
 use crate::address::check_dialable;
 
@@ -14,7 +16,7 @@ const MAX_LABEL: usize = 63;
 const MAX_WRITTEN: usize = 4 * (MAX_NAME + 1);
 
 /// A DNS name in its one spelling: ASCII, lower case, no trailing dot, and never a form of an address.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct HostName(String);
 
 impl HostName {
@@ -30,7 +32,7 @@ impl fmt::Display for HostName {
 }
 
 /// Where a connection goes. Parsing turns an IPv4-mapped address into IPv4.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Host {
     Name(HostName),
     Address(IpAddr),
@@ -150,7 +152,7 @@ pub(crate) fn parse_port(text: &str) -> Result<u16, Error> {
 }
 
 /// One entry of `network`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostRule {
     pub hosts: Hosts,
     /// `None` means 443 and 80.
@@ -158,7 +160,7 @@ pub struct HostRule {
 }
 
 /// The hosts that a rule names.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hosts {
     /// `*`: any public host.
     Any,

@@ -5,6 +5,7 @@
 mod address;
 mod caller;
 mod decide;
+mod delegates;
 mod error;
 pub mod fleet;
 mod flow;
@@ -26,10 +27,12 @@ mod template;
 mod text;
 mod tools;
 mod view;
+mod wire;
 mod within;
 
 pub use caller::Caller;
 pub use decide::{Attempt, Decision, Effect, Found, Rules, Verdict, refused_calls};
+pub use delegates::{Delegate, MAX_GENERATIONS};
 pub use error::Error;
 pub use flow::{Assume, Flow, Labels, Leak, Marked};
 pub use host::{Host, HostName, HostRule, Hosts};

@@ -1,6 +1,6 @@
 //! The routes of the model gateway.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::glob::name_matches;
 use crate::policy::choice;
@@ -16,7 +16,7 @@ choice! {
 }
 
 /// What a million tokens cost.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Price {
     pub input: Money,
     pub output: Money,
@@ -25,7 +25,7 @@ pub struct Price {
 }
 
 /// One `[[models]]` table.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ModelRoute {
     pub name: String,
     pub api: Api,

@@ -5,6 +5,8 @@ mod compare;
 use std::path::{Component, Path, PathBuf};
 use std::{fmt, fs};
 
+use serde::{Deserialize, Serialize};
+
 use crate::glob::{name_matches, path_matches};
 use crate::host::{authority_of, parse_port};
 use crate::manifest::expand_path;
@@ -18,16 +20,18 @@ const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 const GLOB: [char; 2] = ['*', '?'];
 
 /// A set of subjects of one kind.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pattern {
-    kind: &'static str,
+    #[serde(with = "crate::wire")]
+    kind: crate::wire::Word,
     target: Target,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 enum Target {
     /// `base` is taken letter by letter, whatever a folder's name or a variable put into it.
     Path {
+        #[serde(with = "crate::wire")]
         base: PathBuf,
         glob: String,
     },

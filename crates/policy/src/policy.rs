@@ -8,22 +8,24 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use crate::wire::{Wire, Word};
 use crate::{
-    Flow, GitRule, HostName, HostRule, HttpRule, Leak, ModelRoute, Money, Pattern, Secret, Template,
-    ToolServer,
+    Delegate, Flow, GitRule, HostName, HostRule, HttpRule, Leak, ModelRoute, Money, Pattern, Secret,
+    Template, ToolServer,
 };
 
 /// Where a rule came from.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
     Manifest {
+        #[serde(with = "crate::wire")]
         file: Arc<Path>,
         line: u32,
     },
     /// A flag, with its dashes: `--write`.
-    Flag(&'static str),
+    Flag(#[serde(with = "crate::wire")] Word),
     /// One of stockade's own rules; the text says what it is for.
     BuiltIn(Cow<'static, str>),
 }
@@ -48,14 +50,16 @@ impl fmt::Display for Origin {
 }
 
 /// A value, and who asked for it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(bound = "T: Wire")]
 pub struct Grant<T> {
+    #[serde(with = "crate::wire")]
     pub value: T,
     pub origin: Origin,
 }
 
 /// A manifest with all that it extends, and the flags on top.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub agent: Agent,
     pub capabilities: Capabilities,
@@ -71,6 +75,7 @@ pub struct Policy {
     /// A command that may answer in the person's place. Empty: none.
     pub approver: Vec<OsString>,
     pub tools: Vec<ToolServer>,
+    pub delegates: Vec<Delegate>,
     pub flow: Flow,
     pub leak: Option<Leak>,
     pub network: Network,
@@ -99,6 +104,7 @@ impl Default for Policy {
             ask_timeout_sec: 600,
             approver: Vec::new(),
             tools: Vec::new(),
+            delegates: Vec::new(),
             flow: Flow::default(),
             leak: None,
             network: Network::default(),
@@ -128,9 +134,10 @@ impl Policy {
 }
 
 /// A file that a policy was read from, with the very bytes that were parsed.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
     /// Absolute, as opened; links are not resolved.
+    #[serde(with = "crate::wire")]
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     pub role: Role,
@@ -144,17 +151,19 @@ impl fmt::Debug for Source {
 }
 
 /// Why a policy depends on a file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     Manifest,
     /// A `command:` source, the approver or a tool server runs it.
     Script,
     /// One of `ca_files`.
     Authority,
+    /// The manifest of a delegate, or one that it extends.
+    Delegate,
 }
 
 /// The `[agent]` table.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Agent {
     pub name: Option<String>,
     pub command: Vec<Template>,
@@ -163,8 +172,10 @@ pub struct Agent {
     pub env: BTreeMap<String, Template>,
     pub pass_env: Vec<String>,
     /// Keyed by a path relative to the home, free of `..`.
+    #[serde(with = "crate::wire")]
     pub files: BTreeMap<PathBuf, Template>,
     /// Keyed as `files`. Each is an object, whose keys and strings are [`Template`]s as written.
+    #[serde(with = "crate::wire")]
     pub settings: BTreeMap<PathBuf, serde_json::Value>,
     pub home: Home,
     pub nested: Nested,
@@ -174,7 +185,7 @@ pub struct Agent {
 }
 
 /// The `[capabilities]` table. Paths are absolute, with links not resolved and `..` kept.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capabilities {
     pub fs_read: Vec<Grant<PathBuf>>,
     pub fs_write: Vec<Grant<PathBuf>>,
@@ -189,7 +200,7 @@ pub struct Capabilities {
 }
 
 /// The `[limits]` table. Each value is at least 1, and small enough to turn into bytes or nanoseconds.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub max_wall_sec: Option<u64>,
     pub max_output_kb: Option<u64>,
@@ -229,7 +240,7 @@ impl Default for Limits {
 }
 
 /// The `[network]` table.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Network {
     pub resolve: BTreeMap<HostName, Grant<Pin>>,
     pub loopback: Loopback,
@@ -251,7 +262,7 @@ impl fmt::Debug for Network {
 }
 
 /// Where `[network] resolve` sends a name.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pin {
     pub address: IpAddr,
     /// `None` keeps the port that the program asked for.
@@ -262,7 +273,7 @@ pub struct Pin {
 macro_rules! choice {
     ($(#[$doc:meta])* $name:ident { $first:ident = $first_word:literal, $($rest:ident = $word:literal),* }) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         pub enum $name {
             #[default]
             #[serde(rename = $first_word)]

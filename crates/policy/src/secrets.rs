@@ -3,15 +3,17 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Host, HostRule, Network, Origin, Policy, Template, Transport};
 
 /// Where stockade reads a key.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum KeySource {
     /// A variable of the caller's.
     Env(String),
     /// An absolute path.
-    File(PathBuf),
+    File(#[serde(with = "crate::wire")] PathBuf),
     /// A shell command. The scripts that it names beside the manifest have absolute paths.
     Command(String),
 }
@@ -27,7 +29,7 @@ impl fmt::Display for KeySource {
 }
 
 /// One `[secrets.NAME]` table.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Secret {
     /// The box's variable that holds the placeholder.
     pub name: String,

@@ -7,9 +7,10 @@ use crate::host::{authority_of, parse_port};
 use crate::manifest::{normal, without_tilde};
 use crate::{Caller, Error, Host, Url, requests};
 
-const KINDS: &[&str] =
-    &["read", "write", "exec", "host", "socket", "publish", "device", "syscall", "http", "model", "tool"];
-const KINDS_NOT_BUILT: &[&str] = &["agent"];
+const KINDS: &[&str] = &[
+    "read", "write", "exec", "host", "socket", "publish", "device", "syscall", "http", "model", "tool",
+    "agent",
+];
 
 /// Something that a program does, or might.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -33,6 +34,8 @@ pub enum Subject {
     Model(String),
     /// A tool of an MCP server, with its prefix, or one that a model's provider runs.
     Tool(String),
+    /// A delegate, or another agent of a fleet.
+    Agent(String),
 }
 
 impl Subject {
@@ -55,6 +58,7 @@ impl Subject {
             "http" => requests::subject(target)?,
             "model" => Subject::Model(target.trim().to_owned()),
             "tool" => Subject::Tool(target.trim().to_owned()),
+            "agent" => Subject::Agent(target.trim().to_owned()),
             _ => Subject::Syscall(target.trim().to_owned()),
         })
     }
@@ -83,6 +87,7 @@ impl Subject {
             Subject::Http { .. } => "http",
             Subject::Model(_) => "model",
             Subject::Tool(_) => "tool",
+            Subject::Agent(_) => "agent",
         }
     }
 
@@ -94,9 +99,11 @@ impl Subject {
             }
             Subject::Host { host, port } => host.authority(*port),
             Subject::Publish(port) => port.to_string(),
-            Subject::Device(name) | Subject::Syscall(name) | Subject::Model(name) | Subject::Tool(name) => {
-                name.clone()
-            }
+            Subject::Device(name)
+            | Subject::Syscall(name)
+            | Subject::Model(name)
+            | Subject::Tool(name)
+            | Subject::Agent(name) => name.clone(),
             Subject::Http { method, url } => format!("{method} {url}"),
         }
     }
@@ -117,9 +124,6 @@ pub(crate) fn split_kind(text: &str) -> Result<(&'static str, &str), Error> {
             Err(Error::new(format!("`{kind}:` needs a target after the colon")))
         }
         Some(kind) => Ok((kind, target)),
-        None if KINDS_NOT_BUILT.contains(&word.as_str()) && !target.starts_with("//") => {
-            Err(Error::new(format!("`{word}:` subjects are not built yet")))
-        }
         None => Err(Error::new(format!("`{text}` is not a subject")).hint(format!(
             "write KIND:TARGET, such as read:./notes or host:example.com:443; the kinds are {}",
             KINDS.join(", ")

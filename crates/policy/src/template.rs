@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
+use serde::{Deserialize, Serialize};
+
 use crate::Error;
 
 /// A command's word, a variable's value or a file's text, to be filled in from the box's environment.
 ///
 /// `${NAME}` is a variable, `${NAME:-text}` one with a default, and `$${` is a literal `${`. Any other `$` stands for itself.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Template(Vec<Part>);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 enum Part {
     Text(OsString),
     /// With the text that stands in if it is unset or empty.

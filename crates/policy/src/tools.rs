@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use crate::glob::name_matches;
 use crate::{Capabilities, KeySource, Origin, Template, Url};
 
@@ -20,7 +22,7 @@ pub fn is_script(path: &Path) -> bool {
 }
 
 /// One `[tools.NAME]` table.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolServer {
     pub name: String,
     pub transport: Transport,
@@ -33,7 +35,7 @@ pub struct ToolServer {
     pub origin: Origin,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[allow(clippy::large_enum_variant, reason = "a policy has few servers")]
 pub enum Transport {
     /// A program in a box of its own.
@@ -43,6 +45,7 @@ pub enum Transport {
         pass_env: Vec<String>,
         capabilities: Capabilities,
         /// The manifest's.
+        #[serde(with = "crate::wire")]
         folder: PathBuf,
     },
     Remote {

@@ -4,31 +4,37 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Grant, Origin};
 
 /// What is where in the box. Every path is canonical.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct View {
     /// The longest prefix of a path decides. A path with no entry above it is absent.
+    #[serde(with = "crate::wire")]
     pub entries: BTreeMap<PathBuf, Entry>,
     /// Folders inside `Write` entries that cannot be renamed or removed. Their contents stay writable.
+    #[serde(with = "crate::wire")]
     pub pins: BTreeSet<PathBuf>,
+    #[serde(with = "crate::wire")]
     pub home: PathBuf,
     /// Where no grant reaches, masked or not: `fs_hide`, and stockade's own folders. It only explains denials.
     pub withheld: Vec<Grant<PathBuf>>,
     /// Those `Hidden` entries that are folders. To list one is a harmless probe.
+    #[serde(with = "crate::wire")]
     pub masked_folders: BTreeSet<PathBuf>,
 }
 
 /// One place in the box, and why it is there.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub place: Place,
     pub origin: Origin,
 }
 
 /// What the box finds at a path.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Place {
     /// The host's path, read-only, with an unprivileged user's rights even when the caller is root.
     System,
@@ -43,13 +49,13 @@ pub enum Place {
     /// Private, writable, and discarded after the run.
     Scratch,
     /// The persistent home: that folder of the host, shown here.
-    Kept(PathBuf),
+    Kept(#[serde(with = "crate::wire")] PathBuf),
     /// An empty read-only folder that only holds the entries below it.
     Sealed,
     /// A read-only file that we make.
     File(Vec<u8>),
     /// A link that we make.
-    Link(PathBuf),
+    Link(#[serde(with = "crate::wire")] PathBuf),
     /// The box's own `/proc`; read-only unless `nested` is set.
     Proc,
     /// The box's own `/dev`, with the harmless devices and its terminals.

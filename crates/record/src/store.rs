@@ -74,7 +74,7 @@ impl Store {
     }
 
     /// Whether the run with this very id goes on.
-    pub(crate) fn is_live(&self, id: &str) -> bool {
+    pub fn is_live(&self, id: &str) -> bool {
         matches!(seal::lock(&self.runs.join(id).join(SEAL)), Ok(Some(_)))
     }
 

@@ -131,14 +131,8 @@ impl Connection {
     /// Ends the run if these bytes would take it past `max_upload_kb`. All connections share one thread, so
     /// the answer holds for a write that follows with no wait in between.
     pub(crate) fn may_send(&self, bytes: usize) -> io::Result<()> {
-        let Some(limit) = self.gate.rules().policy.limits.max_upload_kb else { return Ok(()) };
-        if self.total_sent.load(Relaxed).saturating_add(bytes as u64) <= limit.saturating_mul(1024) {
-            return Ok(());
-        }
-        let reason = format!("the box tried to send out more than {limit} KiB");
-        self.gate.stop("max_upload_kb", &reason);
-        self.fail(&reason);
-        Err(io::Error::other(reason))
+        let allowed = self.gate.may_upload(self.total_sent.load(Relaxed).saturating_add(bytes as u64));
+        allowed.inspect_err(|reason| self.fail(reason)).map_err(io::Error::other)
     }
 
     /// Asks the breaker, before more of the program's bytes leave. A refusal is recorded.

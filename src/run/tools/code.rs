@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use stockade_host::{Purpose, Survey};
 use stockade_policy::{Caller, Entry, Origin, Place, Rules, Template, View, is_script};
 
-use super::Order;
+use super::order::Draft;
 use crate::error::{Error, Result};
 use crate::run::observe::SCRIPT_HEAD_BYTES;
 use crate::run::outside::steps;
@@ -49,33 +49,33 @@ impl Writable {
 /// For reports: shields the tools' code in `agent` as a run would. Gives each tool's box, by its table's name.
 pub fn foresee(agent: &mut Survey, caller: &Caller) -> Result<BTreeMap<String, Survey>> {
     let policy = &agent.rules.policy;
-    let mut orders: Vec<_> =
-        policy.tools.iter().filter_map(|table| Order::new(policy, table, policy.observe)).collect();
-    if !orders.is_empty() {
-        settle(agent, caller, &mut orders, Purpose::Foresee)?;
+    let mut drafts: Vec<_> =
+        policy.tools.iter().filter_map(|table| Draft::new(policy, table, policy.observe)).collect();
+    if !drafts.is_empty() {
+        settle(agent, caller, &mut drafts, Purpose::Foresee)?;
     }
-    orders.iter().map(|order| Ok((order.table.clone(), survey(order, caller, Purpose::Foresee)?))).collect()
+    drafts.iter().map(|draft| Ok((draft.table.clone(), survey(draft, caller, Purpose::Foresee)?))).collect()
 }
 
-/// Settles what each order runs and from where. Gives, for each, why it must not start.
+/// Settles what each draft runs and from where. Gives, for each, why it must not start.
 pub(super) fn secure(
     agent: &mut Survey,
     caller: &Caller,
-    orders: &mut [Order],
+    drafts: &mut [Draft],
 ) -> Result<Vec<Option<&'static str>>> {
-    settle(agent, caller, orders, Purpose::Report)
+    settle(agent, caller, drafts, Purpose::Report)
 }
 
-fn survey(order: &Order, caller: &Caller, purpose: Purpose) -> Result<Survey> {
+fn survey(draft: &Draft, caller: &Caller, purpose: Purpose) -> Result<Survey> {
     let (uid, gid) = stockade_sandbox::box_ids();
-    stockade_host::survey(order.policy()?, &order.caller(caller), uid, gid, purpose)
-        .map_err(|error| Error::new(format!("[tools.{}]: {error}", order.table)))
+    stockade_host::survey(draft.order()?.policy, &draft.rest.caller(caller), uid, gid, purpose)
+        .map_err(|error| Error::new(format!("[tools.{}]: {error}", draft.table)))
 }
 
 fn settle(
     agent: &mut Survey,
     caller: &Caller,
-    orders: &mut [Order],
+    drafts: &mut [Draft],
     purpose: Purpose,
 ) -> Result<Vec<Option<&'static str>>> {
     let in_view = agent
@@ -86,7 +86,7 @@ fn settle(
         .filter(|(_, entry)| entry.place == Place::Write)
         .map(|(at, _)| at.as_path());
     let named = agent.rules.policy.capabilities.fs_write.iter().map(|grant| grant.value.as_path());
-    let tools = orders.iter().flat_map(|order| &order.fs_write).map(Path::new);
+    let tools = drafts.iter().flat_map(Draft::writes);
     let writable = Writable(in_view.chain(named).chain(tools).filter_map(|path| steps(path).pop()).collect());
     let folders =
         std::env::split_paths(agent.env.get(OsStr::new("PATH")).map_or(OsStr::new(""), |path| path));
@@ -94,15 +94,15 @@ fn settle(
         std::env::join_paths(folders.filter(|folder| folder.is_absolute() && !writable.reaches(folder)))?;
 
     let (mut shielded, mut faults) = (Vec::new(), Vec::new());
-    for order in orders.iter_mut() {
-        order.search_path.clone_from(&search_path);
-        anchor(order, caller);
+    for draft in drafts.iter_mut() {
+        draft.rest.search_path = Some(search_path.clone());
+        anchor(draft, caller);
         // Runtimes load code from the folder that they start in.
-        if writable.reaches(Path::new(&order.cwd)) {
-            order.cwd = "/".into();
+        if writable.reaches(Path::new(&draft.rest.cwd)) {
+            draft.rest.cwd = "/".into();
         }
-        let table = format!("[tools.{}]", order.table);
-        let survey = survey(order, caller, purpose)?;
+        let table = format!("[tools.{}]", draft.table);
+        let survey = survey(draft, caller, purpose)?;
         let mut found = Found {
             writable: &writable,
             view: &survey.rules.view,
@@ -113,27 +113,27 @@ fn settle(
         };
         found.all(&survey);
         if found.has_company {
-            order.env.entry("PYTHONSAFEPATH".into()).or_insert("1".into());
+            draft.env.entry("PYTHONSAFEPATH".into()).or_insert("1".into());
         }
         agent.warnings.extend(found.warnings.iter().map(|warning| format!("{table}: {warning}")));
-        shielded.extend(found.paths.into_iter().map(|path| (path.into(), order.table.clone())));
+        shielded.extend(found.paths.into_iter().map(|path| (path.into(), draft.table.clone())));
         faults.push(found.fault);
     }
     shield(&mut agent.rules, &shielded);
-    orders.iter_mut().for_each(|order| order.shielded.clone_from(&shielded));
+    drafts.iter_mut().for_each(|draft| draft.rest.shielded.clone_from(&shielded));
     Ok(faults)
 }
 
 /// Gives whole paths to the words that name the manifest's files, and the caller's folder to `${PWD}`.
-fn anchor(order: &mut Order, caller: &Caller) {
+fn anchor(draft: &mut Draft, caller: &Caller) {
     let spelled = |path: &Path| Template::literal(path).written();
-    let folder = PathBuf::from(&order.cwd);
-    for word in order.command.iter_mut().chain(order.env.values_mut()) {
+    let folder = PathBuf::from(&draft.rest.cwd);
+    for word in draft.command.iter_mut().chain(draft.env.values_mut()) {
         let parts: Vec<_> =
             word.split("$${").map(|part| part.replace("${PWD}", &spelled(&caller.cwd))).collect();
         *word = parts.join("$${");
     }
-    for word in order.command.iter_mut().skip(1).chain(order.env.values_mut()) {
+    for word in draft.command.iter_mut().skip(1).chain(draft.env.values_mut()) {
         let path = Path::new(&word);
         let is_marked = path.starts_with(".") || path.starts_with("..");
         let is_found =
@@ -281,7 +281,7 @@ fn paths_in(word: &OsStr) -> Vec<PathBuf> {
 
 /// Makes each path read-only where the box could write it, and holds the way there in place. A grant of
 /// exactly that path stays.
-pub(super) fn shield(Rules { view, policy, .. }: &mut Rules, paths: &[(OsString, String)]) {
+pub fn shield(Rules { view, policy, .. }: &mut Rules, paths: &[(OsString, String)]) {
     let named: Vec<_> =
         policy.capabilities.fs_write.iter().filter_map(|grant| steps(&grant.value).pop()).collect();
     let mut all: Vec<_> = paths.iter().map(|(path, table)| (steps(Path::new(path)), table)).collect();

@@ -75,7 +75,7 @@ impl Rules {
     fn crosses(&self, subject: &Subject) -> bool {
         match subject {
             Subject::Host { .. } | Subject::Tool(_) => !stays_inside(subject),
-            Subject::Http { .. } | Subject::Publish(_) | Subject::Model(_) => true,
+            Subject::Http { .. } | Subject::Publish(_) | Subject::Model(_) | Subject::Agent(_) => true,
             Subject::Socket(path) => {
                 self.view.covering(path).is_some_and(|(_, it)| it.place == Place::Socket)
             }
@@ -122,6 +122,8 @@ impl Rules {
             {
                 return decision;
             }
+            // The labels travel with what it is told, so its own breaker holds.
+            Subject::Agent(_) => return decision,
             Subject::Model(name) => {
                 let denial =
                     self.routes_for(name).find_map(|route| self.breaker_for_route(labels, route, name));

@@ -112,7 +112,7 @@ impl Decision {
 }
 
 /// A policy as it applies to this host.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Rules {
     pub policy: Policy,
     pub view: View,
@@ -141,6 +141,7 @@ impl Rules {
             Subject::Http { method, url } => self.http(method, url),
             Subject::Model(name) => self.model(name),
             Subject::Tool(name) => self.tool(name),
+            Subject::Agent(name) => self.agent(name),
         };
         let is_probe =
             decision.verdict == Verdict::Deny && probes::is_harmless_attempt(subject, attempt, &self.view);

@@ -1,4 +1,4 @@
-//! Decisions on the tools of MCP servers.
+//! Decisions on the tools of MCP servers, and on delegates.
 
 use super::{Decision, Rules, Verdict};
 use crate::tools::RESERVED;
@@ -9,6 +9,14 @@ impl Rules {
     pub fn decide_tool(&self, server: &ToolServer, name: &str) -> Decision {
         let subject = Subject::Tool(format!("{}{name}", server.prefix));
         self.settle(self.asked(&subject, of_server(server, name)), &subject)
+    }
+
+    pub(super) fn agent(&self, name: &str) -> Decision {
+        match self.policy.delegate(name) {
+            Some(delegate) => Decision::allow("it is a delegate").by(&delegate.origin),
+            None => Decision::deny("it is not a delegate")
+                .fix(format!("add a table: [delegates.{name}] with config = \"FILE\"")),
+        }
     }
 
     /// By the name alone, which may be a server's, a provider's or our own.

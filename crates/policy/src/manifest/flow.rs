@@ -7,10 +7,10 @@ use super::values;
 use crate::path::follow;
 use crate::{Caller, Error, Flow, Grant, Labels, Marked, Pattern, Policy, Subject, ToolServer};
 
-pub(super) const ASKED: &[&str] = &["tool", "http", "host", "exec", "model"];
-pub(super) const SOURCES: &[&str] = &["read", "host", "http", "tool", "socket", "publish"];
-pub(super) const SPEAKERS: &[&str] = &["host", "http", "tool", "socket", "publish"];
-pub(super) const WAYS_OUT: &[&str] = &["host", "http", "tool", "socket", "publish", "model"];
+pub(super) const ASKED: &[&str] = &["tool", "http", "host", "exec", "model", "agent"];
+pub(super) const SOURCES: &[&str] = &["read", "host", "http", "tool", "socket", "publish", "agent"];
+pub(super) const SPEAKERS: &[&str] = &["host", "http", "tool", "socket", "publish", "agent"];
+pub(super) const WAYS_OUT: &[&str] = &["host", "http", "tool", "socket", "publish", "model", "agent"];
 
 /// An entry of a kind that its list cannot act on would promise what nothing keeps.
 pub(super) fn add(field: &Field, list: &mut Vec<Grant<Pattern>>, kinds: &[&str]) -> Result<(), Error> {

@@ -2,7 +2,7 @@
 
 use super::entry::Part;
 use super::field::Field;
-use super::{egress, flow, routes, settings, tools, values};
+use super::{delegates, egress, flow, routes, settings, tools, values};
 use crate::{
     Assume, Backend, Error, Grant, Home, Loopback, Nested, Observe, OnDenial, Pattern, Policy, Template,
 };
@@ -102,6 +102,7 @@ pub static KEYS: &[Key] = &[
     key("", "http", Kind::Tables(egress::HTTP), "Rules for a host's requests, by method and path.", egress::http),
     key("", "git", Kind::Tables(egress::GIT), "Rules for git over HTTP, by repository and ref.", egress::git),
     key("", "tools", Kind::Named(tools::PARTS), "MCP servers whose tools the box may call.", tools::set),
+    key("", "delegates", Kind::Named(delegates::PARTS), "Children that the agent may start, within its own grants.", delegates::set),
 
     scalar!("agent", "name", Kind::Text, "The agent's name, in records and for its persistent home.",
         |p, f| p.agent.name = Some(f.read(values::agent_name)?)),

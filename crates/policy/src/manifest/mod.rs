@@ -2,6 +2,7 @@
 
 mod check;
 mod conceal;
+mod delegates;
 mod egress;
 mod entry;
 mod field;
@@ -98,7 +99,11 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    fn finish(mut self, manifest: File) -> Result<Policy, Error> {
+    fn finish(self, manifest: File) -> Result<Policy, Error> {
+        self.finish_in(manifest, &mut delegates::Lineage::default())
+    }
+
+    fn finish_in(mut self, manifest: File, lineage: &mut delegates::Lineage) -> Result<Policy, Error> {
         self.gather(manifest, &mut Vec::new())?;
         // The farthest file goes first, so that a nearer one overwrites its scalars.
         self.files.sort_by_key(|(distance, _)| Reverse(*distance));
@@ -117,6 +122,7 @@ impl Loader<'_> {
             }
         }
         sources::pull_in(&mut policy, self.caller)?;
+        delegates::load(&mut policy, self.caller, self.chosen, lineage)?;
         flow::locate(&mut policy, self.caller);
         policy.check()?;
         Ok(policy)

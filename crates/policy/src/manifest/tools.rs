@@ -102,7 +102,7 @@ fn capabilities(table: &Field) -> Result<Capabilities, Error> {
     Ok(own.capabilities)
 }
 
-fn word(text: &str, what: &str, least: usize) -> Result<String, Error> {
+pub(super) fn word(text: &str, what: &str, least: usize) -> Result<String, Error> {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
     if is_plain && (least..=MAX_NAME).contains(&text.len()) && !text.starts_with('.') {
         return Ok(text.to_owned());

@@ -4,7 +4,7 @@ use super::keys::{KEYS, Key};
 use crate::Error;
 
 /// Keys that are planned, by table. Ignoring one would promise a protection that is not there.
-const NOT_BUILT: &[(&str, &[&str])] = &[("", &["delegates", "agents", "channels", "never"])];
+const NOT_BUILT: &[(&str, &[&str])] = &[("", &["agents", "channels", "never"])];
 
 /// Words that mean a key without looking like it. Most are the names of its flag.
 const OTHER_WORDS: &[(&str, &[&str])] = &[

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::patterns::PathGlob;
 use super::readings::{Readings, names};
 use super::url::split_scheme;
@@ -19,7 +21,7 @@ const SERVICES: [(&str, &str); 4] =
 const MAX_REF: usize = 1024;
 
 /// A git repository that is served over HTTP, or a glob of them.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Repo {
     pub host: Host,
     /// `None` means 443 and 80.
@@ -67,7 +69,7 @@ fn without_suffix(path: &str) -> &str {
 }
 
 /// One `[[git]]` table.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GitRule {
     pub repo: Repo,
     pub push: Vec<String>,

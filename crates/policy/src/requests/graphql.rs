@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::patterns::PathGlob;
 use super::readings::names;
 use super::{Asked, Content, MAX_LISTED, listed, steps};
@@ -12,7 +14,7 @@ use crate::{Decision, Error, Origin, toml_string};
 const KNOWN: [(&str, &str); 2] = [("repository", "owner"), ("repository", "name")];
 
 /// An `[http.graphql]` table.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct GraphqlRule {
     pub path: String,
     pub queries: Vec<String>,

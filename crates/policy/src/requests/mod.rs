@@ -21,13 +21,15 @@ pub use url::{Site, Url};
 pub(crate) use within::escapes;
 
 use self::readings::Readings;
+use serde::{Deserialize, Serialize};
+
 use crate::{Decision, Grant, Host, HostRule, Origin, Rules, Subject, Verdict, printable, toml_string};
 
 /// How many names a reason or a fix lists.
 const MAX_LISTED: usize = 20;
 
 /// One `[[http]]` table.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HttpRule {
     pub host: HostRule,
     pub allow: Vec<Grant<RequestPattern>>,

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use super::readings::Readings;
 use super::url::{Url, canonical, split_scheme};
 use crate::{Error, Subject};
@@ -12,7 +14,7 @@ const MAX_GLOB: usize = 32 * 1024;
 const MAX_METHOD: usize = 32;
 
 /// A glob on paths: `*` stays within a name, and `**` is any number of names.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct PathGlob {
     pub(super) text: String,
     pub(super) exact: Readings,
@@ -70,7 +72,7 @@ pub(super) fn method_covers(glob: &str, method: &str) -> bool {
 }
 
 /// One entry of `allow` or `deny`: `METHOD /PATH`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RequestPattern {
     pub(super) method: String,
     pub(super) path: PathGlob,
@@ -119,7 +121,7 @@ impl fmt::Display for RequestPattern {
 }
 
 /// What follows `http:` in a pattern, less its host: `[METHOD] [SCHEME://]HOST[:PORT][/PATH]`. What is left out is any.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct HttpPattern {
     tls: Option<bool>,
     request: RequestPattern,

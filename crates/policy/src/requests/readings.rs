@@ -3,6 +3,8 @@
 //! Some drop `;parameters`, some take `%2F` for a slash, some decode twice, and some ignore case. We do not
 //! know which is ahead. So a path is allowed only if it fits in every reading, and denied if it does in any.
 
+use serde::{Deserialize, Serialize};
+
 use super::url::next_byte;
 use crate::glob::path_matches;
 
@@ -13,7 +15,7 @@ const MAX_DECODINGS: usize = 4;
 const COUNT: usize = 5;
 
 /// Of a path or of a glob. Most have only one.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Readings(Vec<String>);
 
 impl Readings {

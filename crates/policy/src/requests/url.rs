@@ -3,11 +3,13 @@
 use std::fmt::{self, Write};
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::host::authority_of;
 use crate::{Error, Host};
 
 /// A server: a URL's scheme, host and port.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Site {
     pub tls: bool,
     pub host: Host,
@@ -35,7 +37,7 @@ impl fmt::Display for Site {
 }
 
 /// A URL without its query.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Url {
     pub site: Site,
     /// Printable ASCII, with no `.`, `..` or empty name, and no escape that need not be one.

@@ -29,6 +29,7 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         ask_timeout_sec: _,
         approver: _,
         tools: _,
+        delegates: _,
         flow: _,
         leak: _,
     } = policy;

@@ -43,7 +43,7 @@ fn a_misplaced_key_is_sent_to_its_table() {
 
 #[test]
 fn what_is_not_built_is_refused_by_name() {
-    refused("[delegates.a]", "`delegates` is not built yet");
+    refused("[delegates.a]", "[delegates.a] needs `config`");
     refused("policy.quiet = ['agent:x']", "`agent:` subjects are not built yet");
 }
 

@@ -1,8 +1,10 @@
-//! The tools that every run has. To add one, write its function and give it a row in [`ALL`].
+//! stockade's own tools. To add one, write its function and give it a row in [`ALL`].
 
+use std::borrow::Cow;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use stockade_gate::Actor;
@@ -23,17 +25,32 @@ const MAX_DENIALS: usize = 100;
 
 pub(super) struct Builtin {
     pub(super) name: &'static str,
-    description: &'static str,
-    /// The name and the description of each. All are required strings.
-    parameters: &'static [(&'static str, &'static str)],
-    read_only: bool,
-    run: for<'a> fn(Asked<'a>) -> Pin<Box<dyn Future<Output = Answer> + Send + 'a>>,
+    /// Its description, or `None` in a run that lacks it.
+    pub(super) describe: fn(&Shared) -> Option<Cow<'static, str>>,
+    pub(super) parameters: &'static [Parameter],
+    pub(super) read_only: bool,
+    pub(super) run: for<'a> fn(Asked<'a>) -> Pin<Box<dyn Future<Output = Answer> + Send + 'a>>,
+}
+
+pub(super) struct Parameter {
+    pub(super) name: &'static str,
+    /// A type of JSON Schema's. Empty: any.
+    pub(super) kind: &'static str,
+    pub(super) required: bool,
+    pub(super) description: &'static str,
+}
+
+impl Parameter {
+    /// A required string.
+    pub(super) const fn text(name: &'static str, description: &'static str) -> Parameter {
+        Parameter { name, kind: "string", required: true, description }
+    }
 }
 
 pub(super) struct Asked<'a> {
     pub(super) shared: &'a Arc<Shared>,
-    actor: &'a Actor,
-    arguments: Object,
+    pub(super) actor: &'a Actor,
+    pub(super) arguments: Object,
 }
 
 /// A JSON object, or what went wrong.
@@ -42,31 +59,46 @@ pub(super) type Answer = Result<Value, String>;
 pub(super) const ALL: &[Builtin] = &[
     Builtin {
         name: "stockade_could",
-        description: "Says whether this box would allow something, why, and what the user would have to add. \
-                      It does not try it.",
-        parameters: &[(
+        describe: |_| {
+            Some(
+                "Says whether this box would allow something, why, and what the user would have to add. \
+                      It does not try it."
+                    .into(),
+            )
+        },
+        parameters: &[Parameter::text(
             "subject",
             "read:PATH, write:PATH, exec:PROGRAM, host:NAME[:PORT], http:METHOD URL, tool:NAME, model:NAME, \
-             socket:PATH, publish:PORT, device:NAME or syscall:NAME",
+             agent:NAME, socket:PATH, publish:PORT, device:NAME or syscall:NAME",
         )],
         read_only: true,
         run: |asked| Box::pin(async move { could::answer(asked.shared, &asked.text("subject")?) }),
     },
     Builtin {
         name: "stockade_denials",
-        description: "Lists what this box has refused so far, with the reason and what the user would have to \
-                      add. Files outside the box are not listed: ask stockade_could about those.",
+        describe: |_| {
+            Some(
+                "Lists what this box has refused so far, with the reason and what the user would have to \
+                      add. Files outside the box are not listed: ask stockade_could about those."
+                    .into(),
+            )
+        },
         parameters: &[],
         read_only: true,
         run: |asked| Box::pin(async move { Ok(denials(asked.shared)) }),
     },
     Builtin {
         name: "stockade_request",
-        description: "Asks a person to let this box reach a host for the rest of the run, and waits for the \
-                      answer. Once it is granted, try again what was refused.",
+        describe: |_| {
+            Some(
+                "Asks a person to let this box reach a host for the rest of the run, and waits for the \
+                      answer. Once it is granted, try again what was refused."
+                    .into(),
+            )
+        },
         parameters: &[
-            ("host", "NAME or NAME:PORT; the port is 443 unless given"),
-            ("reason", "Why the task needs it"),
+            Parameter::text("host", "NAME or NAME:PORT; the port is 443 unless given"),
+            Parameter::text("reason", "Why the task needs it"),
         ],
         read_only: false,
         run: |asked| Box::pin(request(asked)),
@@ -74,17 +106,20 @@ pub(super) const ALL: &[Builtin] = &[
 ];
 
 impl Builtin {
-    pub(super) fn definition(&self) -> Object {
-        let property = |(name, about): &(&str, &str)| {
-            (name.to_string(), json!({ "type": "string", "description": about }))
+    /// `None` in a run that lacks this tool.
+    pub(super) fn definition(&self, shared: &Shared) -> Option<Object> {
+        let description = (self.describe)(shared)?;
+        let property = |Parameter { name, kind, description, .. }: &Parameter| match *kind {
+            "" => (name.to_string(), json!({ "description": description })),
+            kind => (name.to_string(), json!({ "type": kind, "description": description })),
         };
         let properties: Map<_, _> = self.parameters.iter().map(property).collect();
-        let required: Vec<_> = properties.keys().collect();
-        Object::of(json!({
-            "name": self.name, "description": self.description,
+        let required: Vec<_> = self.parameters.iter().filter(|it| it.required).map(|it| it.name).collect();
+        Some(Object::of(json!({
+            "name": self.name, "description": description,
             "inputSchema": { "type": "object", "properties": properties, "required": required },
             "annotations": { "readOnlyHint": self.read_only, "destructiveHint": false, "openWorldHint": false },
-        }))
+        })))
     }
 
     pub(super) async fn answer(
@@ -102,7 +137,14 @@ impl Builtin {
 }
 
 impl Asked<'_> {
-    fn text(&self, name: &str) -> Result<String, String> {
+    /// An argument that may be left out, or be null. `what` says what it must be otherwise.
+    #[allow(dead_code, reason = "for tools with such arguments")]
+    pub(super) fn optional<T: DeserializeOwned>(&self, name: &str, what: &str) -> Result<Option<T>, String> {
+        let text = self.arguments.raw(name).map_or("null", RawValue::get);
+        serde_json::from_str(text).map_err(|_| format!("`{name}` must be {what}"))
+    }
+
+    pub(super) fn text(&self, name: &str) -> Result<String, String> {
         let text = self.arguments.get::<String>(name);
         text.filter(|text| !text.trim().is_empty() && text.len() <= MAX_ARGUMENT_BYTES)
             .ok_or_else(|| format!("`{name}` must be a string of 1 to {MAX_ARGUMENT_BYTES} bytes"))

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use stockade_gate::Actor;
 use stockade_policy::{Decision, Labels, Subject, Verdict};
 
-use super::builtin::{self, Builtin};
+use super::builtin;
 use super::link::Trouble;
 use super::rpc::{self, Failure, Object};
 use super::server::{MAX_NAME_BYTES, Server};
@@ -39,7 +39,7 @@ pub(super) async fn list(shared: &Arc<Shared>) -> Result<Object, Failure> {
             tools.push(definition);
         }
     }
-    tools.extend(builtin::ALL.iter().map(Builtin::definition));
+    tools.extend(builtin::ALL.iter().filter_map(|tool| tool.definition(shared)));
     let mut result = Object::default();
     result.set("tools", tools);
     if !missing.is_empty() {
@@ -74,7 +74,9 @@ pub(super) async fn call(shared: &Arc<Shared>, actor: &Actor, params: Object) ->
     let arguments =
         arguments.ok_or_else(|| Failure::new(rpc::INVALID_PARAMS, "`arguments` must be an object"))?;
     let call = Call { shared, actor, subject: Subject::Tool(name.clone()), arguments: &arguments };
-    if let Some(tool) = builtin::ALL.iter().find(|tool| tool.name == name) {
+    if let Some(tool) =
+        builtin::ALL.iter().find(|tool| tool.name == name && (tool.describe)(shared).is_some())
+    {
         return Ok(call
             .step(shared.gate.decide(&call.subject), None, tool.answer(shared, actor, &arguments))
             .await);

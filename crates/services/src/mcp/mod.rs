@@ -46,8 +46,6 @@ pub trait ToolBoxes: Send + Sync {
 
 /// A box that is starting.
 pub struct ToolBox {
-    /// To be written to `stdin` before any message.
-    pub opening: Vec<u8>,
     pub stdin: OwnedFd,
     pub stdout: OwnedFd,
     pub stderr: OwnedFd,

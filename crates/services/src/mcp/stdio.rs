@@ -57,7 +57,7 @@ impl Stdio {
         let unstarted = |cause: io::Error| Trouble::new(format!("it cannot start: {cause}"));
         let boxes =
             shared.mcp.tools.boxes.as_ref().ok_or_else(|| Trouble::new("this run starts no boxes"))?;
-        let ToolBox { opening, stdin, stdout, stderr, life } = boxes.start(table).map_err(unstarted)?;
+        let ToolBox { stdin, stdout, stderr, life } = boxes.start(table).map_err(unstarted)?;
         let stdin = Sender::from_owned_fd(stdin).map_err(unstarted)?;
         let stdout = Receiver::from_owned_fd(stdout).map_err(unstarted)?;
         let stderr = Receiver::from_owned_fd(stderr).map_err(unstarted)?;
@@ -69,7 +69,7 @@ impl Stdio {
             let errors = tokio::spawn(keep_tail(stderr, Arc::clone(&state)));
             let trouble = tokio::select! {
                 trouble = read(&shared, &inbox, &state, stdout, queue) => trouble,
-                never = write(stdin, opening, queued) => never,
+                never = write(stdin, queued) => never,
                 () = state.closing.notified() => return,
             };
             let _ = timeout(LAST_WORDS, errors).await;
@@ -119,8 +119,7 @@ impl State {
 }
 
 /// Never ends: when a server no longer reads, its output or its silence tells why.
-async fn write(mut stdin: Sender, opening: Vec<u8>, mut queued: mpsc::Receiver<String>) -> Trouble {
-    let _ = stdin.write_all(&opening).await;
+async fn write(mut stdin: Sender, mut queued: mpsc::Receiver<String>) -> Trouble {
     while let Some(message) = queued.recv().await {
         let _ = stdin.write_all((message + "\n").as_bytes()).await;
     }
