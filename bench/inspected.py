@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import socket
 import statistics
 import tempfile
-import time
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from cases import HOST, megabytes_a_second, peak_memory, running
-from measure import Command, compare, medians
-from place import Place, Sizes
+from measure import Command, compare, medians, peak_memory
+from nginx import megabytes_a_second, serving
+from place import HOST, Place, Sizes
 
 VERSIONS = {"HTTP/1.1": "--http1.1", "HTTP/2": "--http2"}
 REQUESTS = 500
@@ -34,37 +30,6 @@ SECRET = f"""
 from = "command:echo ghp_$(openssl rand -hex 18)"
 hosts = ["{HOST}"]
 """
-
-NGINX = """
-daemon off; master_process off; pid nginx.pid;
-events {}
-http {
-    access_log off;
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-    server { listen 127.0.0.1:443 ssl http2; ssl_certificate cert.pem; ssl_certificate_key key.pem; root .; }
-}
-"""
-
-
-@contextlib.contextmanager
-def server(place: Place, size: int) -> Iterator[None]:
-    """Serves `size` bytes as /large and a kilobyte as /small, in either version of HTTP."""
-    folder = place.folder("server")
-    (folder / "nginx.conf").write_text(NGINX)
-    (folder / "small").write_text(os.urandom(500).hex())
-    # Searching zeros for a secret would be too easy.
-    block = os.urandom(10**6)
-    with open(folder / "large", "wb") as file:
-        file.writelines([block] * (size // len(block)))
-    request = f"req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN={HOST}"
-    place.bare(folder, "openssl", *request.split(), "-addext", f"subjectAltName=DNS:{HOST}").run()
-    with running(place.bare(folder, "nginx", "-p", str(folder), "-c", "nginx.conf", "-e", "stderr")):
-        for _ in range(1000):
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", 443)) == 0:
-                    break
-            time.sleep(0.01)
-        yield
 
 
 def curls(place: Place, *arguments: str) -> dict[str, Command]:
@@ -106,8 +71,7 @@ def download(place: Place, sizes: Sizes, version: str) -> None:
     title = f"{version} download of {sizes.download_mb} MB from nginx, the box's start-up left out"
     compare(title, medians(samplers, sizes.download_rounds), "MB/s", at_least=0.55)
     for name in list(commands)[1:]:
-        rss, pss = peak_memory(commands[name])
-        print(f"  {'peak memory, ' + name:<44}{rss:9.2f} MB RSS  {pss:6.2f} MB PSS")
+        print(f"  {'peak resident memory, ' + name:<48}{peak_memory(commands[name]).resident:5.1f} MB")
 
 
 def small_request(place: Place, sizes: Sizes, version: str) -> None:
@@ -123,7 +87,7 @@ def measure_all(binary: Path, sizes: Sizes) -> None:
         place = Place(Path(root), binary)
         (place.root / "box.toml").write_text(MANIFEST)
         (place.root / "secret.toml").write_text(MANIFEST + SECRET)
-        with server(place, sizes.download_mb * 10**6):
+        with serving(place, sizes.download_mb * 10**6):
             start_up(place, sizes)
             for version in VERSIONS:
                 download(place, sizes, version)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import random
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 WARM_UP_ROUNDS = 2
 
@@ -72,21 +75,45 @@ def megabytes(table: Path, key: str) -> float:
     return int(line.split()[1]) * 1024 / 1e6
 
 
-def resident(pid: int, program: str) -> tuple[float, float]:
-    """The sums of RSS and of PSS over a process tree, leaving out `program`, which must be running in it."""
+class Weight(NamedTuple):
+    """Megabytes, summed over processes. A page that two of them share counts twice."""
+
+    resident: float
+    # Without the pages of files, which all processes of a program share.
+    own: float
+
+
+def resident(pid: int, program: str) -> Weight:
+    """Weighs a process tree, leaving out `program`, which must be running in it."""
     folders = list(tree(pid))
     others = [folder for folder in folders if (folder / "comm").read_text().strip() != program]
     if others == folders:
         raise ProcessLookupError(f"{program} is not running")
-    rss = pss = 0.0
-    for folder in others:
-        own = megabytes(folder / "status", "VmRSS:")
-        rss += own
+    return Weight(*(sum(megabytes(folder / "status", key) for folder in others) for key in ("VmRSS:", "RssAnon:")))
+
+
+@contextlib.contextmanager
+def running(command: Command) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(
+        command.words, cwd=command.folder, env=command.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
         try:
-            pss += megabytes(folder / "smaps_rollup", "Pss:")
-        except PermissionError:
-            pss += own
-    return rss, pss
+            yield process
+        finally:
+            process.terminate()
+
+
+def peak_memory(curl: Command) -> Weight:
+    samples = []
+    with running(curl) as process:
+        while process.poll() is None:
+            # The download may not have started yet, or may just have ended.
+            with contextlib.suppress(OSError):
+                samples.append(resident(process.pid, "curl"))
+            time.sleep(0.01)
+    if process.returncode != 0 or not samples:
+        raise SystemExit(f"the download ended with {process.returncode}, after {len(samples)} samples of memory")
+    return max(samples)
 
 
 def verdict(value: float, *, at_most: float | None = None, at_least: float | None = None) -> str:

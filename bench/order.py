@@ -16,8 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cases import MANIFEST
-from place import Place, make_repository
+from place import MANIFEST, Place, make_repository
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 ROUNDS = 400

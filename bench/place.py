@@ -11,6 +11,18 @@ from pathlib import Path
 
 from measure import Command
 
+HOST = "files.test"
+MANIFEST = f"""
+[capabilities]
+fs_write = ["${{PWD}}"]
+network = ["{HOST}"]
+[network]
+resolve = {{ "{HOST}" = "127.0.0.1" }}
+[[models]]
+api = "openai"
+url = "https://{HOST}/v1"
+key = "env:BENCH_KEY"
+"""
 SYSTEM_PATH = "/usr/bin:/bin"
 TOOLCHAINS = {"CARGO_HOME": ".cargo", "RUSTUP_HOME": ".rustup", "PYENV_ROOT": ".pyenv", "NVM_DIR": ".nvm"}
 
@@ -24,13 +36,23 @@ class Sizes:
     download_rounds: int
     trace_rounds: int
     events: int
+    execs: int = 1000
+    kept_runs: int = 10_000
 
 
 FULL = Sizes(
-    start_rounds=300, files=20_000, file_rounds=30, download_mb=1000, download_rounds=9, trace_rounds=9, events=10**6
+    start_rounds=300, files=20_000, file_rounds=15, download_mb=1000, download_rounds=9, trace_rounds=9, events=10**6
 )
 QUICK = Sizes(
-    start_rounds=10, files=300, file_rounds=3, download_mb=30, download_rounds=2, trace_rounds=2, events=10**4
+    start_rounds=10,
+    files=300,
+    file_rounds=3,
+    download_mb=30,
+    download_rounds=2,
+    trace_rounds=2,
+    events=10**4,
+    execs=30,
+    kept_runs=100,
 )
 
 
@@ -54,6 +76,7 @@ class Place:
 
     def bare(self, folder: Path, *words: str, toolchains: bool = False) -> Command:
         env = {"HOME": str(self.folder("home")), "PWD": str(folder), "PATH": SYSTEM_PATH, "LC_ALL": "C"}
+        env["BENCH_KEY"] = "made-up-provider-key"
         if toolchains:
             homes = {name: os.environ.get(name, str(Path.home() / below)) for name, below in TOOLCHAINS.items()}
             env |= {name: path for name, path in homes.items() if os.path.isdir(path)}

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what the box costs: start-up, file work, a download, memory, tracing, and each service.
+"""Measures what the box costs beside other sandboxes, and then tracing and each service.
 
 Installs what is missing, builds the release binary, and measures as an ordinary user in a network
 namespace that has only loopback. Start-up is then measured as root too. Each figure is a median,
@@ -17,19 +17,24 @@ import subprocess
 import sys
 from pathlib import Path
 
-import cases
+import field
 import gateway
 import inspected
 import leak
+import peers
 import place
 import review
+import start
+import tracing
 
 import ui
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGES = ["bwrap=bubblewrap", "curl=curl", "git=git", "ip=iproute2", "nginx=nginx-light", "openssl=openssl"]
 PACKAGES += ["gcc=build-essential", "strace=strace", "/usr/bin/python3=python3", "npm=npm", "/usr/bin/pip3=python3-pip"]
-PARTS = {"box": cases, "gateway": gateway, "inspected": inspected, "leak": leak, "review": review, "ui": ui}
+PACKAGES += ["rg=ripgrep", "socat=socat", "/usr/lib/python3*/ensurepip/__init__.py=python3-venv"]
+PARTS = {"box": field, "start": start, "trace": tracing}
+PARTS |= {"gateway": gateway, "inspected": inspected, "leak": leak, "review": review, "ui": ui}
 
 
 def build() -> Path:
@@ -47,15 +52,17 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="small sizes: checks the bench, and measures little")
     parser.add_argument("--binary", type=Path, help="measure this binary, and build nothing")
     parser.add_argument("--only", choices=PARTS, action="append", help="measure this part; may be repeated")
+    parser.add_argument("--nono", action="store_true", help="build nono, which takes long, and measure it from now on")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.isolated:
         for name in args.only or PARTS:
-            if name == "box" or os.geteuid() != 0:
+            if name == "start" or os.geteuid() != 0:
                 PARTS[name].measure_all(args.binary, place.QUICK if args.quick else place.FULL)
         return
 
     subprocess.run([CHECKOUT / "scripts/install-packages", *PACKAGES], check=True)
+    peers.install(args.nono)
     binary = args.binary.resolve() if args.binary else build()
     print(f"Linux {platform.release()}, {platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     sys.stdout.flush()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
 from measure import compare, medians, megabytes, verdict
-from place import Place, Sizes
+from place import MANIFEST, Place, Sizes, make_repository
 
 HEADERS = ["math", "pthread", "signal", "stdio", "stdlib", "string", "sys/socket", "sys/stat", "unistd"]
 SOURCES = 8
@@ -69,8 +70,11 @@ def many_events(place: Place, sizes: Sizes) -> None:
     print(f"\n`suggest-manifest` on {sizes.events} events{seconds:19.2f} s  {verdict(seconds, at_most=5)}")
 
 
-def measure(place: Place, sizes: Sizes) -> None:
-    """Needs the tree that the file work has made."""
-    grep(place, sizes)
-    compile_c(place, sizes)
-    many_events(place, sizes)
+def measure_all(binary: Path, sizes: Sizes) -> None:
+    with tempfile.TemporaryDirectory(prefix="stockade-bench-", dir="/var/tmp") as root:
+        place = Place(Path(root), binary)
+        (place.root / "box.toml").write_text(MANIFEST)
+        make_repository(place, "large", sizes.files)
+        grep(place, sizes)
+        compile_c(place, sizes)
+        many_events(place, sizes)

@@ -50,6 +50,7 @@ mod review;
 mod screen;
 mod sdks;
 mod secrets;
+mod soak;
 mod strict;
 mod suggest;
 mod support;
