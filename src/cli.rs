@@ -53,6 +53,9 @@ enum Command {
     /// Print another system's policy as a manifest
     #[command(subcommand)]
     Import(import::Command),
+    /// The far end of a run in an OpenShell sandbox
+    #[command(hide = true)]
+    OpenshellRelay(run::openshell::relay::Args),
     /// List the kept runs
     Runs(runs::Args),
     /// Tell what a run did
@@ -135,6 +138,7 @@ fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>)
         Command::Backends(args) => backends::run(args, caller),
         Command::Export(command) => export::run(command, caller),
         Command::Import(command) => import::run(command, caller),
+        Command::OpenshellRelay(args) => run::openshell::relay::run(args, caller),
         Command::Runs(args) => runs::run(args, caller),
         Command::Show(args) => show::run(args, caller),
         Command::Trace(args) => trace::run(args, caller),

@@ -2,6 +2,7 @@
 
 use stockade_policy::Caller;
 
+use crate::backend::openshell;
 use crate::error::{Error, Result};
 
 #[derive(clap::Subcommand)]
@@ -9,13 +10,13 @@ pub enum Command {
     /// Print the objects that a run on Kubernetes is made of
     Kubernetes,
     /// Print the manifest as an OpenShell policy
-    Openshell,
+    Openshell(openshell::export::Args),
 }
 
-pub fn run(command: Command, _caller: &Caller) -> Result<u8> {
+pub fn run(command: Command, caller: &Caller) -> Result<u8> {
     match command {
         Command::Kubernetes => Err(Error::not_built("`stockade export kubernetes`")),
 
-        Command::Openshell => Err(Error::not_built("`stockade export openshell`")),
+        Command::Openshell(args) => openshell::export::run(args, caller),
     }
 }

@@ -2,16 +2,17 @@
 
 use stockade_policy::Caller;
 
-use crate::error::{Error, Result};
+use crate::backend::openshell;
+use crate::error::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print an OpenShell policy as a manifest
-    Openshell,
+    Openshell(openshell::import::Args),
 }
 
-pub fn run(command: Command, _caller: &Caller) -> Result<u8> {
+pub fn run(command: Command, caller: &Caller) -> Result<u8> {
     match command {
-        Command::Openshell => Err(Error::not_built("`stockade import openshell`")),
+        Command::Openshell(args) => openshell::import::run(args, caller),
     }
 }

@@ -13,6 +13,8 @@ use stockade_services::{Authority, certificates_in, java_keystore};
 
 use crate::error::{Error, Result};
 
+/// Of the files that this puts into the view.
+pub const ORIGIN: &str = "certificates";
 /// A bundle of all the public roots is about 220 KB.
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
@@ -102,7 +104,7 @@ fn trust(survey: &mut Survey, added: String) {
     let keystore = if stores.is_empty() { Vec::new() } else { java_keystore(&bundle) };
     let stores = stores.into_iter().map(|store| (store, keystore.clone()));
     for (path, content) in stores.chain([(at, bundle)]).chain(added) {
-        let entry = Entry { place: Place::File(content), origin: Origin::BuiltIn("certificates".into()) };
+        let entry = Entry { place: Place::File(content), origin: Origin::BuiltIn(ORIGIN.into()) };
         survey.rules.view.entries.insert(path, entry);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::net::Ipv4Addr;
 
 use stockade_host::Survey;
 use stockade_policy::Api;
@@ -12,7 +13,7 @@ use crate::error::Result;
 pub type Environment = BTreeMap<OsString, OsString>;
 
 /// The box's own servers, and the host's declared ports, are reached directly.
-const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8,.localhost,stockade,198.18.0.1";
+const NO_PROXY: &str = "localhost,127.0.0.1,::1,0.0.0.0,127.0.0.0/8,.localhost,stockade";
 
 /// What the box shows in place of a key. It is worth nothing outside the box, or after the run.
 pub fn token() -> Result<String> {
@@ -23,6 +24,17 @@ pub fn token() -> Result<String> {
 }
 
 pub fn for_box(survey: &Survey, run: &str, token: &str, goal: Option<OsString>) -> Result<Environment> {
+    at_address(GATEWAY, survey, run, token, goal)
+}
+
+/// As [`for_box`], for a program that finds the services at `address`.
+pub fn at_address(
+    address: Ipv4Addr,
+    survey: &Survey,
+    run: &str,
+    token: &str,
+    goal: Option<OsString>,
+) -> Result<Environment> {
     let agent = &survey.rules.policy.agent;
     let mut env = survey.env.clone();
     let mut set = |name: &str, value: OsString| env.insert(name.into(), value);
@@ -30,21 +42,22 @@ pub fn for_box(survey: &Survey, run: &str, token: &str, goal: Option<OsString>) 
     set("STOCKADE_AGENT", agent.name.clone().unwrap_or_default().into());
     set("STOCKADE_GOAL", goal.unwrap_or_default());
     set("STOCKADE_RUN_TOKEN", token.into());
-    set("STOCKADE_MCP_URL", format!("http://{GATEWAY}:{LOCAL_PORT}{MCP_PATH}").into());
+    set("STOCKADE_MCP_URL", format!("http://{address}:{LOCAL_PORT}{MCP_PATH}").into());
     for route in &survey.rules.policy.models {
         let (provider, path) = match route.api {
             Api::Openai => ("OPENAI", "/v1"),
             Api::Anthropic => ("ANTHROPIC", ""),
         };
-        set(&format!("{provider}_BASE_URL"), format!("http://{GATEWAY}:{LOCAL_PORT}{path}").into());
+        set(&format!("{provider}_BASE_URL"), format!("http://{address}:{LOCAL_PORT}{path}").into());
         set(&format!("{provider}_API_KEY"), token.into());
         if route.api == Api::Openai {
             // That SDK uploads each conversation to a fixed host, where the token is no key.
             set("OPENAI_AGENTS_DISABLE_TRACING", "1".into());
         }
     }
-    let proxy = format!("http://{GATEWAY}:{PROXY_PORT}");
-    for (name, value) in [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", NO_PROXY)] {
+    let direct = format!("{NO_PROXY},{address}");
+    let proxy = format!("http://{address}:{PROXY_PORT}");
+    for (name, value) in [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", &direct)] {
         set(name, value.into());
         set(&name.to_lowercase(), value.into());
     }

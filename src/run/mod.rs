@@ -11,6 +11,7 @@ mod keys;
 mod labels;
 mod lookup;
 mod observe;
+pub mod openshell;
 mod outside;
 mod plan;
 mod receipt;

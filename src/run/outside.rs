@@ -67,6 +67,16 @@ impl<'a> Outside<'a> {
         Ok(command)
     }
 
+    /// The first program of that name on the `PATH` that no box can change.
+    pub fn program(&self, name: &str) -> Option<Command> {
+        let folders = self.search_path();
+        let is_fit = |file: &PathBuf| file.is_file() && !self.is_boxes(file);
+        let mut command = Command::new(folders.iter().map(|folder| folder.join(name)).find(is_fit)?);
+        command.current_dir("/").env_clear().envs(self.environment());
+        command.env("PATH", std::env::join_paths(folders).ok()?);
+        Some(command)
+    }
+
     fn search_path(&self) -> Vec<PathBuf> {
         let kept = |list: &OsStr| -> Vec<_> {
             std::env::split_paths(list)

@@ -310,7 +310,7 @@ impl Supervisor<'_> {
 
 /// A limit that can stop a run.
 #[derive(Clone, Copy)]
-enum Limit {
+pub(super) enum Limit {
     Wall,
     Output,
     Memory,
@@ -320,7 +320,7 @@ enum Limit {
 }
 
 impl Limit {
-    fn stop(self, gate: &Gate) -> End {
+    pub(super) fn stop(self, gate: &Gate) -> End {
         let limits = &gate.rules().policy.limits;
         let (key, did, most, unit) = match self {
             Limit::Wall => {

@@ -38,6 +38,7 @@ mod limits;
 mod links;
 mod manifest;
 mod network;
+mod openshell;
 mod otlp;
 mod process;
 mod profiles;

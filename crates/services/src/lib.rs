@@ -51,6 +51,8 @@ pub use tls::*;
 
 /// The address of DNS and the proxy inside the box.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// Stands for [`GATEWAY`] in a sandbox where a relay on the loopback leads to the services.
+pub const RELAY: Ipv4Addr = Ipv4Addr::new(127, 84, 84, 1);
 /// The proxy's port at [`GATEWAY`].
 pub const PROXY_PORT: u16 = 3128;
 

@@ -1,13 +1,96 @@
-//! The `openshell` backend, which is not built yet.
+//! NVIDIA OpenShell: its policies in and out, and what a run there can have. `run::openshell` carries one out.
 
-use stockade_policy::Backend;
+pub mod export;
+pub mod import;
+mod notes;
+mod yaml;
 
-use super::Row;
-use crate::error::Error;
+use stockade_policy::{Backend, Caller, Home, Host, Limits, Loopback, Nested, Observe, Policy};
 
-pub const ROW: Row = Row {
-    backend: Backend::Openshell,
-    probe: |_| Vec::new(),
-    check: |_| Err(Error::not_built("the openshell backend")),
-    run: None,
-};
+use super::{Layer, Row, cannot_enforce};
+use crate::error::{Error, Result};
+use crate::run::openshell::cli::{self, Cli};
+
+/// The gateway's host, as a sandbox names it.
+pub const HOST: &str = "host.openshell.internal";
+
+pub const ROW: Row = Row { backend: Backend::Openshell, probe, check, run: Some(crate::run::openshell::run) };
+
+/// Whether OpenShell refuses to connect there, whatever a policy says.
+fn is_blocked(host: &Host, port: u16) -> bool {
+    const CONTROL_PLANE: [u16; 5] = [2379, 2380, 6443, 10250, 10255];
+    CONTROL_PLANE.contains(&port)
+        || match host {
+            Host::Name(name) => name.as_str().rsplit('.').next() == Some("localhost"),
+            Host::Address(std::net::IpAddr::V4(it)) => it.is_loopback() || it.is_link_local(),
+            Host::Address(std::net::IpAddr::V6(it)) => it.is_loopback() || it.is_unicast_link_local(),
+        }
+}
+
+/// Asks no gateway, which may be far away.
+fn probe(caller: &Caller) -> Vec<Layer> {
+    let rules =
+        stockade_policy::Rules { policy: Policy::default(), view: Default::default(), programs: None };
+    let found = Cli::find(&rules, caller).is_ok();
+    vec![Layer {
+        name: "openshell",
+        purpose: "the command that reaches a gateway",
+        required: true,
+        available: Some(found),
+        cause: (!found).then(|| cli::MISSING.to_owned()),
+        fix: (!found).then(|| cli::INSTALL.to_owned()),
+    }]
+}
+
+fn check(policy: &Policy) -> Result<()> {
+    const UNSEEN: &str = "stockade sees no system call in the sandbox";
+    const FAR: &str = "the sandbox is not part of this host";
+    const DRIVERS: &str = "that is up to the gateway's driver";
+    let (Policy { agent, capabilities, limits, .. }, usual) = (policy, Limits::default());
+    let is_call = |kind| ["exec", "read", "write", "syscall"].contains(&kind);
+    let keys = [
+        ("`exec`", capabilities.exec.is_some(), "OpenShell has no list of programs"),
+        ("`ask` for a program", policy.ask.iter().any(|it| is_call(it.value.kind())), UNSEEN),
+        ("--strict, `on_denial = \"abort\"` or `observe = \"all\"`", policy.sees(Observe::All), UNSEEN),
+        ("`loopback`", policy.network.loopback != Loopback::Open, "the sandbox's own ports are open to it"),
+        ("`sockets`", !capabilities.sockets.is_empty(), FAR),
+        ("`devices`", !capabilities.devices.is_empty(), FAR),
+        ("`publish`", !capabilities.publish.is_empty(), FAR),
+        ("`[delegates]`", !policy.delegates.is_empty(), "a child box would not share the sandbox's files"),
+        ("`nested`", agent.nested != Nested::None, DRIVERS),
+        ("`max_cpu_sec`", limits.max_cpu_sec != usual.max_cpu_sec, DRIVERS),
+        ("`max_processes`", limits.max_processes != usual.max_processes, DRIVERS),
+        ("`max_open_files`", limits.max_open_files != usual.max_open_files, DRIVERS),
+        ("`max_file_mb`", limits.max_file_mb != usual.max_file_mb, DRIVERS),
+    ];
+    if let Some((key, _, why)) = keys.into_iter().find(|(_, is_set, _)| *is_set) {
+        return Err(cannot_enforce(policy, key, why).hint("leave it out, or pass --backend native"));
+    } else if agent.home != Home::Ephemeral {
+        return Err(cannot_enforce(policy, "`home = \"persistent\"`", "a sandbox is deleted after its run")
+            .hint("set home = \"ephemeral\" under [agent]"));
+    }
+    Ok(())
+}
+
+/// The policy of a run, whose only way out is this port of the host.
+pub fn policy_for(port: u16) -> String {
+    let files = export::filesystem(true, &["/opt", "/dev/random"], &["/dev/shm"]);
+    // What passes there is neither TLS nor HTTP.
+    yaml::write(&export::document(
+        files,
+        vec![serde_json::json!({ "host": HOST, "port": port, "tls": "skip" })],
+    ))
+}
+
+/// The image of a run. `openshell` would build a path to a Dockerfile, which a program may have written.
+pub fn image(policy: &Policy) -> Result<&str> {
+    match policy.agent.image.as_deref() {
+        Some(image) if std::path::Path::new("/").join(image).symlink_metadata().is_err() => Ok(image),
+        Some(path) => {
+            Err(Error::new(format!("`{path}` names a file or a folder, and `image` must name an image"))
+                .hint("build the image first, and give its name and tag"))
+        }
+        None => Err(Error::new("the openshell backend needs an image")
+            .hint("pass --image IMAGE, or set `image` under [agent]")),
+    }
+}

@@ -16,7 +16,7 @@ use tokio::sync::{Notify, Semaphore};
 use super::call;
 use super::rpc::{self, Failure, HANDSHAKE_VERSIONS, Object, SESSION_HEADER, STATELESS_VERSION};
 use crate::body::{self, Body};
-use crate::{GATEWAY, LOCAL_PORT, Shared, lock};
+use crate::{GATEWAY, LOCAL_PORT, RELAY, Shared, lock};
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -110,7 +110,7 @@ pub(crate) async fn answer(shared: &Arc<Shared>, actor: &Actor, request: Request
 fn is_our_own(headers: &HeaderMap) -> bool {
     let is_us = |authority: &str| {
         let host = authority.strip_suffix(&format!(":{LOCAL_PORT}")).unwrap_or(authority);
-        host == GATEWAY.to_string() || host.eq_ignore_ascii_case("stockade")
+        [GATEWAY, RELAY].iter().any(|ours| host == ours.to_string()) || host.eq_ignore_ascii_case("stockade")
     };
     let all = |name, scheme: &str| {
         let mut values = headers.get_all(name).into_iter();
