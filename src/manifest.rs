@@ -67,6 +67,9 @@ pub struct Grants {
     /// The container image, for kubernetes and openshell
     #[arg(long, value_name = "IMAGE")]
     image: Option<OsString>,
+    /// On the landlock backend, leave open what is hidden or guarded inside a writable grant
+    #[arg(long)]
+    unguarded: bool,
 }
 
 impl ManifestArgs {
@@ -116,6 +119,7 @@ impl Grants {
         .flat_map(|(flag, values)| values.iter().map(move |value| (flag, value.as_os_str())))
         .chain(self.backend.as_deref().map(|name| (Flag::Backend, name)))
         .chain(self.image.as_deref().map(|name| (Flag::Image, name)))
+        .chain(self.unguarded.then_some((Flag::Unguarded, OsStr::new(""))))
     }
 
     /// Names each `--env` whose value looks like a key. The value is never printed.

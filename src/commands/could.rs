@@ -3,8 +3,8 @@
 use serde_json::json;
 use stockade_host::Purpose;
 use stockade_policy::{
-    Attempt, Caller, Decision, Effect, Found, Labels, Origin, Place, Policy, Rules, Subject, Verdict,
-    concealed, printable, shell_word,
+    Agent, Attempt, Backend, Caller, Decision, Effect, Found, Labels, Origin, Place, Policy, Rules, Subject,
+    Verdict, concealed, printable, shell_word,
 };
 
 use crate::error::{Error, Result};
@@ -37,6 +37,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     crate::backend::check(&policy)?;
     let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Report)?;
     crate::run::tools::foresee(&mut survey, caller)?;
+    survey.foresee_guards()?;
     survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     let rules = &survey.rules;
     let (subject, found) = match stockade_host::locate(rules, caller, subject) {
@@ -139,7 +140,9 @@ fn connection(rules: &Rules, subject: &Subject) -> Option<Subject> {
 
 /// A misspelt call is refused by no rule, and "yes" would mislead.
 fn check_call(name: &str) -> Result<()> {
-    let is_listed = stockade_policy::refused_calls(Default::default()).any(|(refused, _)| refused == name);
+    let is_listed = Agent { backend: Backend::Landlock, ..Agent::default() }
+        .refused_calls()
+        .any(|(refused, _)| refused == name);
     if is_listed
         || name.parse::<syscalls::x86_64::Sysno>().is_ok()
         || name.parse::<syscalls::aarch64::Sysno>().is_ok()

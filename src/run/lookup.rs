@@ -105,6 +105,7 @@ fn is_on_host(path: &Path) -> bool {
 }
 
 pub fn lookup(files: &BoxFiles, call: &Call, path: &Path, follow: bool) -> io::Result<Lookup> {
+    let path = &*files.in_plan(path);
     // Most paths hold no link, and then one lookup settles them.
     if !path.components().any(|part| part == Component::ParentDir) {
         match files.metadata(path) {

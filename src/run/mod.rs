@@ -1,6 +1,7 @@
 //! `stockade run`: from a manifest to a box, and from the box's end to an exit status.
 
 mod backlog;
+mod bare;
 mod certificates;
 pub mod child;
 pub mod desk;
@@ -30,7 +31,7 @@ use std::sync::Arc;
 
 use stockade_gate::{Ending, Gate, Start};
 use stockade_host::{CommandError, Purpose, Survey};
-use stockade_policy::{Caller, Observe, OnDenial, Policy, Source, Template};
+use stockade_policy::{Backend, Caller, Observe, OnDenial, Policy, Source, Template};
 use stockade_record::{Store, Trace};
 use stockade_sandbox::{Interrupt, Plan, Sandbox};
 use stockade_services::{Setup, Tools};
@@ -136,7 +137,14 @@ fn run_policy(
     order: Option<&Order>,
 ) -> Result<u8> {
     let level = if args.trace.is_some() || policy.sees(Observe::All) { Observe::All } else { policy.observe };
-    let sandbox = sandbox?;
+    let sandbox = match policy.agent.backend {
+        Backend::Native => sandbox?,
+        Backend::Landlock => {
+            drop(sandbox);
+            Sandbox::open_bare().map_err(with_cure)?
+        }
+        other => return Err(Error::new(format!("a box on the {other} backend cannot be started from here"))),
+    };
     let (uid, gid) = stockade_sandbox::box_ids();
     let missing = args.review.then(|| review::missing_folders(&policy));
     let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
@@ -146,6 +154,7 @@ fn run_policy(
     let boxes = tools::Boxes::plan(&mut survey, &read, caller, level)?;
     order.inspect(|order| tools::shield(&mut survey.rules, &order.shielded));
     let (authority, extra_roots) = certificates::prepare(&mut survey, caller)?;
+    survey.drop_guards()?;
     let is_descriptor = |word: &&OsString| word.as_encoded_bytes().starts_with(b"/dev/fd/") && word.len() > 9;
     survey.warnings.extend(args.command.iter().find(is_descriptor).map(|word| {
         format!(
@@ -176,11 +185,13 @@ fn run_policy(
     writer.made_from(receipt::inputs(&args, &survey.rules.policy)?);
     if let Some(path) = &args.trace {
         writer.copy_to(open_trace(&caller.cwd.join(path), caller, &mut survey)?);
+        survey.drop_guards()?;
     }
     let (id, folder) = (writer.id().to_owned(), writer.folder().to_owned());
     let token = environment::token()?;
     let env = environment::for_box(&survey, &id, &token, args.goal)?;
     read.check(&env)?;
+    let scratch = survey.make_scratch()?;
     let mut plan = plan::for_box(&survey, program, env, level)?;
     let review = missing.map(|made| Review::begin(&mut plan, &sandbox, &survey, &folder, &made, args.quiet));
     let review = review.transpose()?;
@@ -212,6 +223,7 @@ fn run_policy(
     let site = desk::Site { id: id.clone(), folder, caller: caller.clone() };
     let end = supervise::supervise(starting, &survey, program, &gate, served, site, level);
     boxes.finish(args.quiet);
+    drop(scratch);
     let mut end = end.unwrap_or_else(|error| End::failed(ERROR, error));
     let held = review.and_then(|review| {
         review
@@ -257,7 +269,9 @@ fn publish(policy: &Policy) -> Result<Vec<(u16, TcpListener)>> {
         })?;
         Ok((port, listener))
     };
-    ports.into_iter().map(listen).collect()
+    let listeners: Vec<_> = ports.into_iter().map(listen).collect::<Result<_>>()?;
+    // With no network namespace, the program listens there itself.
+    Ok(if policy.agent.backend == Backend::Landlock { Vec::new() } else { listeners })
 }
 
 /// Opens the trace, and keeps the box from reading or changing it.

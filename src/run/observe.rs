@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use stockade_gate::{Actor, Gate};
 use stockade_policy::{Attempt, Decision, Found, Host, Observe, OnDenial, Place, Subject, Verdict};
 use stockade_sandbox::{Answer, BoxFiles, Call, FileUse, Observer, ProgramSocket, Request};
-use stockade_services::{GATEWAY, Route, Services};
+use stockade_services::{GATEWAY, Listener, Route, Services};
 
 use super::backlog::{Backlog, Deferrer};
 use super::files::{Files, actor};
@@ -113,12 +113,14 @@ impl Watcher {
     fn judge(&self, call: &Call) -> Reply {
         let actor = &actor(call);
         Reply::Now(match &call.request {
+            Request::Files(files) if self.observer.is_bare() => self.bare_files(actor, call, files),
             Request::Files(_) if call.syscall.starts_with("rename") => self.rename(call),
             Request::Files(_) if self.files.record(call) => Answer::Continue,
             // Nothing changes unrecorded.
             Request::Files(_) => fail(Errno::IO),
             Request::Exec(program) => return self.exec(actor, call, program),
             Request::Connect(socket) => self.connect(actor, socket),
+            Request::Bind(socket) => self.bind(actor, call, socket),
             Request::ConnectDatagram(socket) => self.connect_datagram(actor, socket),
             Request::ConnectUnix(socket) => self.connect_unix(actor, call, socket),
             Request::SetGroup { file, mode } => self.set_group(actor, call, file, *mode),
@@ -139,7 +141,7 @@ impl Watcher {
         self.gate.rules().decide_attempt(subject, found, attempt)
     }
 
-    fn settle(&self, actor: &Actor, subject: &Subject, decision: Decision) -> bool {
+    pub(super) fn settle(&self, actor: &Actor, subject: &Subject, decision: Decision) -> bool {
         self.settle_for(None, actor, subject, decision)
     }
 
@@ -151,7 +153,13 @@ impl Watcher {
     }
 
     /// A denial that the rules do not make.
-    fn denial(&self, subject: &Subject, reason: &'static str, fix: Option<&str>, quiet: bool) -> Decision {
+    pub(super) fn denial(
+        &self,
+        subject: &Subject,
+        reason: &'static str,
+        fix: Option<&str>,
+        quiet: bool,
+    ) -> Decision {
         let (fix, quiet) = (fix.map(str::to_owned), quiet || self.gate.rules().expects(subject));
         Decision { verdict: Verdict::Deny, reason: reason.into(), fix, quiet, origin: None }
     }
@@ -185,9 +193,16 @@ impl Watcher {
 
     fn exec(&self, actor: &Actor, call: &Call, program: &FileUse) -> Reply {
         let listed = self.gate.rules().programs.is_some();
+        if self.observer.is_bare()
+            && let Some(refusal) = self.beside_the_copy(actor, program, self.files.level != Observe::Off)
+        {
+            return Reply::Now(refusal);
+        }
         // Under a list or an `ask`, the kernel gets only the calls that we have understood and allowed.
         let refuse = |error: &io::Error| {
-            let decides = listed || self.asks && error.kind() != io::ErrorKind::NotFound;
+            let is_missing = error.kind() == io::ErrorKind::NotFound;
+            // Landlock's own answer for a program outside the grants would be "not allowed".
+            let decides = listed || if is_missing { self.observer.is_bare() } else { self.asks };
             Reply::Now(if decides { fail_with(error) } else { Answer::Continue })
         };
         let target = match self.files.find(call, program) {
@@ -244,7 +259,14 @@ impl Watcher {
     }
 
     fn connect(&self, actor: &Actor, socket: &ProgramSocket) -> Answer {
-        match self.services.route(actor, socket.destination()) {
+        let to = socket.destination();
+        match self.services.route(actor, to) {
+            // On a loopback that is the host's too, only the box's own servers are dialled.
+            Route::Inside
+                if self.observer.is_bare() && self.services.listener_on(to.port()) != Listener::Box =>
+            {
+                fail(Errno::CONNREFUSED)
+            }
             Route::Inside => Answer::Continue,
             Route::Refuse => fail(Errno::ACCESS),
             Route::Serve(ticket) => match self.observer.divert(socket) {
@@ -294,9 +316,9 @@ impl Watcher {
         };
         let owner = match self.gate.rules().view.covering(&target.path).map(|(_, entry)| &entry.place) {
             // The relay records its own connections.
-            Some(Place::Socket) => return Answer::Continue,
+            Some(Place::Socket) => return self.observer.relay(call, &target.path),
             Some(Place::Scratch | Place::Kept(_)) => Owner::Box,
-            Some(Place::Write) => sockets::owner(&target.path, file, self.started),
+            Some(Place::Write) => sockets::owner(&target.path, file, self.started, self.observer.is_bare()),
             _ => Owner::Host,
         };
         match owner {
@@ -322,6 +344,6 @@ pub fn fail(errno: Errno) -> Answer {
     Answer::Fail(errno.raw_os_error())
 }
 
-fn fail_with(error: &io::Error) -> Answer {
+pub fn fail_with(error: &io::Error) -> Answer {
     fail(Errno::from_io_error(error).unwrap_or(Errno::PERM))
 }

@@ -15,7 +15,8 @@ use crate::error::Result;
 pub fn for_box(survey: &Survey, program: &Path, env: Environment, level: Observe) -> Result<Plan> {
     let Rules { policy, view, .. } = &survey.rules;
     let variables = environment::variables(survey, &env);
-    let home_file = |path: &Path, content, replace| HomeFile { at: view.home.join(path), content, replace };
+    let home_file =
+        |path: &Path, content, replace| HomeFile { at: view.own_home().join(path), content, replace };
     let mut home_files: Vec<_> =
         survey.home_files.iter().map(|(path, content)| home_file(path, content.clone(), false)).collect();
     for (path, text) in &policy.agent.files {
@@ -28,6 +29,7 @@ pub fn for_box(survey: &Survey, program: &Path, env: Environment, level: Observe
     }
     let limits = &policy.limits;
     Ok(Plan {
+        bare: survey.scratch.clone(),
         mounts: view
             .entries
             .iter()
@@ -116,5 +118,10 @@ mod tests {
             refused.sort_unstable();
             assert_eq!(explained, refused);
         }
+        let agent =
+            stockade_policy::Agent { backend: stockade_policy::Backend::Landlock, ..Default::default() };
+        let explained = agent.refused_calls().skip(stockade_policy::refused_calls(Nested::None).count());
+        let refused = stockade_sandbox::refused_when_bare().into_iter().map(|call| (call.name, call.reason));
+        assert_eq!(Vec::from_iter(explained), Vec::from_iter(refused));
     }
 }

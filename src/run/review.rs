@@ -45,10 +45,17 @@ impl Review {
         for mount in plan.mounts.iter_mut().filter(|mount| mount.source == Source::Host { writable: true }) {
             let (root, covered) = (&mount.at, covered(view, &mount.at));
             let found = inspect::inspect(root, &covered, &run_folder)?;
-            let tried = match found.needs_copy.clone() {
-                Some(reason) => Err(reason),
-                None => overlay(sandbox, root, &holding.add(root, How::Overlay, &covered)?),
-            };
+            let is_bare = plan.bare.is_some();
+            if is_bare && !root.is_dir() {
+                let cause =
+                    format!("the landlock backend cannot hold changes to the single file {}", root.display());
+                return Err(Error::new(cause).hint("grant its folder instead, or leave out --review"));
+            }
+            let tried =
+                match is_bare.then(|| "this backend has no mounts".to_owned()).or(found.needs_copy.clone()) {
+                    Some(reason) => Err(reason),
+                    None => overlay(sandbox, root, &holding.add(root, How::Overlay, &covered)?),
+                };
             mount.source = match tried {
                 Ok(()) => {
                     say(format!(
@@ -64,6 +71,9 @@ impl Review {
                     Source::Copy(holding.add(root, How::Copy, &covered)?.upper)
                 }
             };
+        }
+        if plan.bare.is_some() {
+            super::bare::move_to_copies(plan);
         }
         if view.entries.values().any(|entry| matches!(entry.place, Place::Kept(_))) {
             say("--review does not hold changes to the persistent home".to_owned());
@@ -88,6 +98,9 @@ pub fn hold(survey: &Survey, run_folder: &Path, made: &[PathBuf]) -> Result<Hold
     let mut holding = Holding::begin(run_folder)?;
     for folder in made.iter().filter_map(|folder| folder.canonicalize().ok()) {
         holding.made(&folder);
+    }
+    for path in &survey.unguarded {
+        holding.runs_later(path, "it takes effect outside the box");
     }
     for (path, reason) in survey.read_by_git()? {
         holding.runs_later(&path, reason);

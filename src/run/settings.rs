@@ -16,7 +16,7 @@ pub fn files(view: &View, path: &Path, settings: &Value, variables: &Environment
     let Value::Object(settings) = expand(settings, variables)? else { return Ok(Vec::new()) };
     let merge = if path.extension().is_some_and(|kind| kind == "toml") { into_toml } else { into_json };
     let file = |at: PathBuf, content| HomeFile { at, content, replace: true };
-    let at = view.home.join(path);
+    let at = view.own_home().join(path);
     let old = stockade_host::kept_file(view, path)?.unwrap_or_default();
     Ok(match str::from_utf8(&old).ok().and_then(|old| merge(old, &settings)) {
         Some(new) if new.as_bytes() == old => Vec::new(),

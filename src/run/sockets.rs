@@ -16,11 +16,13 @@ pub enum Owner {
     Nobody,
 }
 
-pub fn owner(path: &Path, socket: &Metadata, started: SystemTime) -> Owner {
+/// A bare box's sockets are in the host's table too. There Landlock tells the two apart.
+pub fn owner(path: &Path, socket: &Metadata, started: SystemTime, is_bare: bool) -> Owner {
     let made = socket.created().or_else(|_| socket.modified());
-    if host_has_bound(path) {
+    let is_new = made.is_ok_and(|made| made + CLOCK_TICK >= started);
+    if !(is_bare && is_new) && host_has_bound(path) {
         Owner::Host
-    } else if made.is_ok_and(|made| made + CLOCK_TICK >= started) {
+    } else if is_new {
         Owner::Box
     } else {
         Owner::Nobody

@@ -68,7 +68,7 @@ pub fn supervise(
         Err(error) => {
             watch.finish(&[]);
             let view = &survey.rules.view;
-            return Err(match view.entries.get(&view.home).map(|home| &home.place) {
+            return Err(match view.entries.get(view.own_home()).map(|home| &home.place) {
                 Some(Place::Kept(folder)) => error.or_hint(format!(
                     "if an earlier run left something in the way, remove it from the persistent home, {}",
                     folder.display()
@@ -145,11 +145,10 @@ impl Supervisor<'_> {
         &mut self,
         program: &Path,
         services: &Services,
-        dns: UdpSocket,
+        mut unused_dns: Option<UdpSocket>,
         mut meter: Meter,
         files: BoxFiles,
     ) -> Result<End> {
-        let mut unused_dns = Some(dns);
         let (mut next_guard, mut next_measure) = (Instant::now() + TICK, Instant::now() + self.gap(0));
         let mut kill_at = None;
         loop {
@@ -203,9 +202,11 @@ impl Supervisor<'_> {
             return Err(Limit::Cpu.stop(self.gate));
         }
         // The kernel refuses one more, except to the machine's root in a user namespace. That run is stopped.
-        if usage.tasks > max_processes.saturating_mul(2) {
+        // With no namespace it cannot count the box's processes apart, and the limit is ours alone.
+        let is_bare = self.gate.rules().is_bare();
+        if usage.tasks > max_processes.saturating_mul(if is_bare { 1 } else { 2 }) {
             return Err(Limit::Processes.stop(self.gate));
-        } else if usage.tasks >= max_processes {
+        } else if usage.tasks >= max_processes && !is_bare {
             let reason =
                 format!("the box reached {max_processes} processes and threads, and could start no more");
             self.gate.limit("max_processes", &reason, false);
@@ -252,6 +253,9 @@ impl Supervisor<'_> {
 
     /// The kernel drops a mask when its file is replaced from outside, as an editor does when it saves.
     fn lost_mask(&self, files: &BoxFiles) -> Option<End> {
+        if self.gate.rules().is_bare() {
+            return None;
+        }
         let device = |path: &Path| files.metadata(path).ok().map(|file| file.dev());
         let mut hidden =
             self.gate.rules().view.entries.iter().filter(|(_, entry)| entry.place == Place::Hidden);

@@ -85,8 +85,20 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         flow,
         leak,
     } = policy;
-    let Agent { name, command, goal_command, env, pass_env, files, settings, home, nested, backend, image } =
-        agent;
+    let Agent {
+        name,
+        command,
+        goal_command,
+        env,
+        pass_env,
+        files,
+        settings,
+        home,
+        nested,
+        backend,
+        image,
+        unguarded,
+    } = agent;
     let Network { resolve, loopback, ca_files, proxy: _ } = network;
 
     let mut all = Settings(Vec::new());
@@ -131,6 +143,7 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
     all.unless_default("nested", *nested);
     all.unless_default("backend", *backend);
     all.add("image", image);
+    all.unless_default("unguarded", *unguarded);
     all.add("pass_env", pass_env);
     all.add_grants("", capabilities, caller, folder);
     let address = |pin: stockade_policy::Pin| Host::from(pin.address).authority(pin.port);

@@ -196,7 +196,7 @@ pub(crate) fn can_hold(layout: &Layout, file: &Path) -> bool {
 
 /// What earlier runs left at this path, relative to the home. No link is followed, and only a regular file counts.
 pub fn kept_file(view: &View, file: &Path) -> Result<Option<Vec<u8>>, Error> {
-    let Some(Place::Kept(home)) = view.entries.get(&view.home).map(|entry| &entry.place) else {
+    let Some(Place::Kept(home)) = view.entries.get(view.own_home()).map(|entry| &entry.place) else {
         return Ok(None);
     };
     let cannot = |cause: &dyn std::fmt::Display| {

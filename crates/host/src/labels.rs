@@ -158,7 +158,7 @@ fn inherited(Labels { private, untrusted }: Labels) -> Labels {
 }
 
 fn kept(rules: &Rules) -> Option<&Path> {
-    match &rules.view.entries.get(&rules.view.home)?.place {
+    match &rules.view.entries.get(rules.view.own_home())?.place {
         Place::Kept(home) => Some(home),
         _ => None,
     }

@@ -4,6 +4,7 @@
 //! run itself. Nothing here starts a program, and nothing here trusts a link that a boxed program made.
 
 mod applying;
+mod bare;
 mod command;
 mod devices;
 mod disk;
@@ -29,6 +30,7 @@ mod watch;
 mod wipe;
 
 pub use applying::{remove_tree, why_followed_later};
+pub use bare::Scratch;
 pub use command::interpreter;
 pub use disk::{HostFiles, check_links};
 pub use error::{CommandError, Error};

@@ -25,7 +25,11 @@ pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Fou
     }
     let existing = |path: &Path| {
         let path = resolve(view, &caller.cwd.join(path));
-        let found = found(view, &path);
+        // With no PID namespace, a process that exists now is the host's.
+        let is_number = |part: &std::ffi::OsStr| part.as_encoded_bytes().iter().all(u8::is_ascii_digit);
+        let is_others =
+            rules.is_bare() && path.starts_with("/proc") && path.iter().nth(2).is_some_and(is_number);
+        let found = if is_others { Found::HostOnly } else { found(view, &path) };
         (path, found)
     };
     match subject {
@@ -55,7 +59,7 @@ pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Fou
             (Subject::Write(path), needed)
         }
         Subject::Exec(name) if is_bare(&name) => {
-            let base = env::base(caller, &view.home, "");
+            let base = env::base(caller, view.own_home(), "");
             let search = env::search_path(&env::with_agents(&base, &rules.policy.agent), caller);
             let disk = Disk::new(caller);
             let programs =

@@ -37,6 +37,10 @@ pub struct Survey {
     pub home_files: Vec<(PathBuf, Vec<u8>)>,
     /// Whether the box writes to stand-ins, so that the real folders need no watch.
     pub review: bool,
+    /// For a box with no mounts, the folder that holds its scratch space.
+    pub scratch: Option<PathBuf>,
+    /// What [`Survey::drop_guards`] has left writable, though it takes effect outside the box.
+    pub unguarded: Vec<PathBuf>,
     pub(crate) repositories: Vec<Repository>,
     pub(crate) named: Vec<PathBuf>,
     pub(crate) state: PathBuf,
@@ -125,6 +129,8 @@ pub fn survey(
         env,
         home_files,
         review: false,
+        scratch: None,
+        unguarded: Vec::new(),
         repositories,
         named: layout.named,
         state: caller.state_dir(),
@@ -132,6 +138,9 @@ pub fn survey(
     };
     if purpose == Purpose::Foresee {
         foresee::finish(&mut survey, caller, name)?;
+    }
+    if survey.rules.is_bare() {
+        crate::bare::adapt(&mut survey, &disk, purpose)?;
     }
     Ok(survey)
 }

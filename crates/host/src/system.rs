@@ -102,13 +102,21 @@ fn add_hosts_etc(layout: &mut Layout) {
     }
 }
 
-fn add_own_etc(layout: &mut Layout, user: &str, uid: u32, gid: u32) {
-    let home = layout.view.home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/");
-    let shell = if layout.disk.has(Path::new("/bin/bash")) { "/bin/bash" } else { "/bin/sh" };
+/// The texts of `/etc/passwd` and `/etc/group`.
+pub(crate) fn accounts(home: &Path, shell: &str, user: &str, (uid, gid): (u32, u32)) -> (String, String) {
+    let home = home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/");
     // Files of users who are not mapped into the box show as 65534.
     let passwd =
         format!("{user}:x:{uid}:{gid}::{home}:{shell}\nnobody:x:65534:65534::/nonexistent:/bin/false\n");
-    let group = format!("{user}:x:{gid}:\nnogroup:x:65534:\n");
+    (passwd, format!("{user}:x:{gid}:\nnogroup:x:65534:\n"))
+}
+
+pub(crate) fn shell(disk: &disk::Disk) -> &'static str {
+    if disk.has(Path::new("/bin/bash")) { "/bin/bash" } else { "/bin/sh" }
+}
+
+fn add_own_etc(layout: &mut Layout, user: &str, uid: u32, gid: u32) {
+    let (passwd, group) = accounts(&layout.view.home, shell(layout.disk), user, (uid, gid));
     for (path, text) in [
         ("/etc/passwd", passwd.as_str()),
         ("/etc/group", group.as_str()),

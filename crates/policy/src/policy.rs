@@ -182,6 +182,8 @@ pub struct Agent {
     pub backend: Backend,
     /// The container image, for the backends that take one.
     pub image: Option<String>,
+    /// Whether a backend with no mounts may leave open what is hidden or read-only inside a writable grant.
+    pub unguarded: bool,
 }
 
 /// The `[capabilities]` table. Paths are absolute, with links not resolved and `..` kept.

@@ -19,6 +19,9 @@ pub struct View {
     pub pins: BTreeSet<PathBuf>,
     #[serde(with = "crate::wire")]
     pub home: PathBuf,
+    /// Where a box with no mounts has its own home, which cannot be at the caller's.
+    #[serde(with = "crate::wire")]
+    pub moved_home: Option<PathBuf>,
     /// Where no grant reaches, masked or not: `fs_hide`, and stockade's own folders. It only explains denials.
     pub withheld: Vec<Grant<PathBuf>>,
     /// Those `Hidden` entries that are folders. To list one is a harmless probe.
@@ -67,6 +70,11 @@ pub enum Place {
 }
 
 impl View {
+    /// The box's `$HOME`.
+    pub fn own_home(&self) -> &Path {
+        self.moved_home.as_deref().unwrap_or(&self.home)
+    }
+
     /// The entry that decides for `path`, with that entry's own path.
     pub fn covering(&self, path: &Path) -> Option<(&Path, &Entry)> {
         let is_above = |at: &&PathBuf| {

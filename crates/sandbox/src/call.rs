@@ -26,6 +26,10 @@ use crate::{sys, tree};
 pub struct Call {
     pub(crate) id: u64,
     pub(crate) exec: Option<ExecOperands>,
+    /// What a bare box's supervisor is to do to a file.
+    pub(crate) change: Option<crate::bare::Change>,
+    /// The first argument.
+    pub(crate) descriptor: i32,
     pub syscall: &'static str,
     /// The calling process and thread, as the box numbers them.
     pub pid: u32,
@@ -73,6 +77,8 @@ pub enum Request {
     Exec(FileUse),
     /// A TCP socket that is not connected yet.
     Connect(ProgramSocket),
+    /// In a bare box, a `bind` or a `listen` that is to give a TCP socket its port.
+    Bind(ProgramSocket),
     ConnectDatagram(ProgramSocket),
     ConnectUnix(FileUse),
     /// The kernel never gets this call. If the file is a folder, [`crate::BoxFiles::share_folder`] does its work.
@@ -95,6 +101,8 @@ pub struct FileUse {
     pub used: Use,
     /// Whether a link at the end of the path is followed.
     pub follow: bool,
+    /// The flags, if the call opens the file.
+    pub(crate) opens: Option<OFlags>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -112,7 +120,7 @@ pub enum Use {
 
 impl FileUse {
     pub(crate) fn at(path: PathBuf, used: Use) -> Self {
-        Self { folder: None, path, used, follow: true }
+        Self { folder: None, path, used, follow: true, opens: None }
     }
 
     /// Absolute, with links and `..` still in it.
@@ -126,7 +134,7 @@ impl FileUse {
         self.path.starts_with(top)
     }
 
-    fn descriptor(number: i32, used: Use) -> io::Result<Self> {
+    pub(crate) fn descriptor(number: i32, used: Use) -> io::Result<Self> {
         let path = (number >= 0).then(|| format!("/proc/thread-self/fd/{number}")).ok_or(Errno::NOENT)?;
         Ok(Self::at(path.into(), used))
     }
@@ -170,8 +178,9 @@ impl Thread {
             program: None,
             host_id,
             host_pid: id("NStgid:", 0)? as i32,
-            pid: id("NStgid:", 1)?,
-            id: id("NSpid:", 1)?,
+            // A bare box has the host's numbers.
+            pid: id("NStgid:", 1).or_else(|_| id("NStgid:", 0))?,
+            id: id("NSpid:", 1).unwrap_or(host_id),
             folder,
         })
     }
@@ -189,6 +198,27 @@ impl Thread {
         let mut buffer = [MaybeUninit::uninit(); PATH_MAX];
         let (target, _) = rustix::fs::readlinkat_raw(&self.folder, name, &mut buffer)?;
         Ok(OsStr::from_bytes(target).into())
+    }
+
+    /// A handle on the file that the thread has open under `number`, or on its folder for AT_FDCWD.
+    pub(crate) fn handle(&self, number: i32) -> io::Result<OwnedFd> {
+        let name = if number == libc::AT_FDCWD { "cwd".to_owned() } else { format!("fd/{number}") };
+        Ok(rustix::fs::openat(&self.folder, name, OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty())?)
+    }
+
+    pub(crate) fn flags_of(&self, number: i32) -> io::Result<OFlags> {
+        let info =
+            File::from(tree::open(&self.folder, Path::new(&format!("fdinfo/{number}")), OFlags::RDONLY)?);
+        let info = io::read_to_string(info.take(128))?;
+        let flags =
+            info.lines().find_map(|line| u32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+        Ok(OFlags::from_bits_retain(flags.ok_or(Errno::BADF)?))
+    }
+
+    pub(crate) fn bytes(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let is_whole = sys::read_memory(self.host_id, address, &mut bytes)? == length;
+        is_whole.then_some(bytes).ok_or(Errno::FAULT.into())
     }
 
     pub(crate) fn string(&self, address: u64) -> io::Result<Vec<u8>> {
@@ -226,7 +256,7 @@ impl Thread {
         let copy = pidfd
             .and_then(|pidfd| rustix::process::pidfd_getfd(pidfd, folder, PidfdGetfdFlags::empty()).ok());
         let path = if copy.is_some() { path } else { self.absolute(folder, path)? };
-        Ok(FileUse { folder: copy, path, used: operand.used, follow })
+        Ok(FileUse { folder: copy, path, used: operand.used, follow, opens: None })
     }
 
     pub(crate) fn opened_file(
@@ -250,7 +280,9 @@ impl Thread {
             (false, false) => Use::Read,
         };
         let follow = if only_new || flags.contains(OFlags::NOFOLLOW) { Follow::No } else { Follow::Yes };
-        self.file(Operand { used, follow, ..operand }, args)
+        // `openat2` may ask for a way of looking the path up that the supervisor does not follow.
+        let opens = Some(flags).filter(|_| !indirect);
+        Ok(FileUse { opens, ..self.file(Operand { used, follow, ..operand }, args)? })
     }
 
     pub(crate) fn set_group(&self, operand: Option<Operand>, args: &[u64; 6]) -> io::Result<Request> {

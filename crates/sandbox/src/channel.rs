@@ -63,7 +63,7 @@ pub(crate) enum Report {
     Socket,
     /// The program is confined and about to exec. Carries the seccomp listener, the root, the scratch
     /// space, the System V segment list, the DNS socket, the door, the program's input and, if there is
-    /// one, the pty's master.
+    /// one, the pty's master. A bare box sends only the first and the last two.
     Ready,
     NotStarted(i32),
     Stopped,
@@ -78,6 +78,15 @@ pub(crate) struct Channel(UnixStream);
 impl Channel {
     pub(crate) fn pair() -> io::Result<(Self, Self)> {
         UnixStream::pair().map(|(one, other)| (Self(one), Self(other)))
+    }
+
+    pub(crate) fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    /// To the other end this is as our death. What has come from there can still be received.
+    pub(crate) fn hang_up(&self) {
+        let _ = self.0.shutdown(std::net::Shutdown::Both);
     }
 
     pub(crate) fn send(&self, message: &impl Serialize, fds: &[BorrowedFd]) -> io::Result<()> {

@@ -15,7 +15,7 @@ use rustix::fs::{CWD, FileType, OFlags};
 use crate::error::{Error, Result, Step};
 use crate::plan::{Nesting, Plan, Source};
 use crate::probe::Layer;
-use crate::{sys, tree};
+use crate::{bare, sys, tree};
 
 /// Before this version, any Landlock rule forbids all renames across folders.
 const FLOOR: i32 = 2;
@@ -40,6 +40,11 @@ pub(crate) fn abi(own_servers: bool) -> Result<i32> {
     Ok(abi)
 }
 
+/// Whether Landlock keeps the host's named Unix sockets out of reach.
+pub(crate) fn guards_sockets() -> bool {
+    sys::landlock_abi().is_ok_and(|abi| abi >= HOST_SOCKETS)
+}
+
 /// Confines the calling process, which is inside the finished box with its standard streams in place.
 pub(crate) fn restrict(plan: &Plan) -> Result<()> {
     // Rights newer than these are left alone, since we could not know what they would break.
@@ -61,12 +66,22 @@ fn apply(plan: &Plan, abi: ABI) -> std::result::Result<(), Box<dyn std::error::E
     if !scopes.is_empty() {
         ruleset = ruleset.scope(scopes)?;
     }
-    if !plan.own_servers {
+    if plan.bare.is_some() {
+        ruleset = ruleset.handle_access(AccessNet::ConnectTcp | AccessNet::BindTcp)?;
+    } else if !plan.own_servers {
         // No port is allowed: the supervisor makes the handed-in connections on the program's behalf.
         ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;
     }
     let mut ruleset = ruleset.create()?;
     if files {
+        for (path, rights) in plan.bare.iter().flat_map(|_| bare::file_rules(plan)) {
+            // Another box may be swapping the host's folders for links. What has gone needs no rule.
+            match tree::handle(CWD, &path) {
+                Ok(file) => allow(&mut ruleset, file, rights, abi)?,
+                Err(rustix::io::Errno::NOENT | rustix::io::Errno::ACCESS) => {}
+                Err(error) => return Err(format!("{}: {error}", path.display()).into()),
+            }
+        }
         for (path, rights) in file_rules(plan) {
             match rustix::fs::open(&path, OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty()) {
                 Ok(file) => allow(&mut ruleset, file, rights, abi)?,
@@ -104,8 +119,8 @@ fn file_rules(plan: &Plan) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
     };
 
     // The box holds only what may be read. The rule keeps out what a stray descriptor could reach.
-    let mut rules = vec![(PathBuf::from("/"), ReadFile | ReadDir)];
-    for mount in &plan.mounts {
+    let mut rules = Vec::from_iter(plan.bare.is_none().then(|| (PathBuf::from("/"), ReadFile | ReadDir)));
+    for mount in plan.mounts.iter().filter(|_| plan.bare.is_none()) {
         let rights = match mount.source {
             Source::Host { writable: true }
             | Source::Overlay

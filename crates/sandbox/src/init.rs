@@ -32,11 +32,11 @@ pub(crate) fn main(gateway: Ipv4Addr) {
     }
 }
 
-struct Init {
-    program: Pid,
-    children: OwnedFd,
-    errands: Channel,
-    terminal: Option<OwnedFd>,
+pub(crate) struct Init {
+    pub(crate) program: Pid,
+    pub(crate) children: OwnedFd,
+    pub(crate) errands: Channel,
+    pub(crate) terminal: Option<OwnedFd>,
 }
 
 fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
@@ -45,9 +45,7 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
     sys::unshare_the_rest().needs(Layer::Namespaces, "make the box's namespaces")?;
     let (dns, door) = network::listen(gateway).needs(Layer::Namespaces, "set up the box's network")?;
     rustix::system::sethostname(b"stockade").needs(Layer::Namespaces, "name the box")?;
-    sys::forget_caller(NAME).step("forget the caller's environment")?;
-    let _ = thread::set_name(NAME);
-    release_streams().step("release the caller's streams")?;
+    forget_caller()?;
     let segments =
         File::open("/proc/sysvipc/shm").or_else(|_| File::open("/dev/null")).step("open /dev/null")?;
     identity::forbid_gains().needs(Layer::Namespaces, "drop capabilities")?;
@@ -81,13 +79,9 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
         channel.send(&Report::Socket, &[socket.as_fd()]).step("hand out a socket")?;
     }
 
+    let open_terminal = || open_terminal(Path::new("/dev/pts/ptmx"));
     let pty = build.on_terminal.contains(&true).then(open_terminal).transpose().step("open a terminal")?;
-    let streams = build.on_terminal.map(|on_terminal| match &pty {
-        Some((_, terminal)) if on_terminal => terminal.try_clone(),
-        _ => fds.take(),
-    });
-    let mut streams: Vec<OwnedFd> =
-        streams.into_iter().collect::<io::Result<_>>().step("receive the streams")?;
+    let mut streams = streams(&build, pty.as_ref(), &mut fds)?;
     if let (Some(mount), Some(input)) = (input_mount, streams.first_mut()) {
         *input = reopen(&mount, input).step("hand standard input to the box")?;
     }
@@ -121,6 +115,31 @@ fn add_overlay(
     builder.add_overlay(overlay, &lower, &layer)
 }
 
+pub(crate) fn forget_caller() -> Result<()> {
+    sys::forget_caller(NAME).step("forget the caller's environment")?;
+    let _ = thread::set_name(NAME);
+    release_streams().step("release the caller's streams")
+}
+
+/// The program's standard streams.
+pub(crate) fn streams(
+    build: &Build,
+    pty: Option<&(OwnedFd, OwnedFd)>,
+    fds: &mut Descriptors,
+) -> Result<Vec<OwnedFd>> {
+    let streams = build.on_terminal.map(|on_terminal| match pty {
+        Some((_, terminal)) if on_terminal => terminal.try_clone(),
+        _ => fds.take(),
+    });
+    streams.into_iter().collect::<io::Result<_>>().step("receive the streams")
+}
+
+/// Returns once no other process of the box is left.
+pub(crate) fn kill_the_rest() {
+    sys::signal_all(Signal::KILL);
+    while process::wait(WaitOptions::empty()).is_ok() {}
+}
+
 fn release_streams() -> io::Result<()> {
     let null = File::options().write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdout(&null)?;
@@ -129,7 +148,7 @@ fn release_streams() -> io::Result<()> {
 
 /// Opens the file that `mount` holds, at the position of `original`. Through the original, the program could
 /// change the file's mode and times, or open it for writing.
-fn reopen(mount: &OwnedFd, original: &OwnedFd) -> io::Result<OwnedFd> {
+pub(crate) fn reopen(mount: &OwnedFd, original: &OwnedFd) -> io::Result<OwnedFd> {
     if tree::identity(mount)? != tree::identity(original)? {
         return Err(io::Error::other("its file was replaced"));
     }
@@ -139,9 +158,9 @@ fn reopen(mount: &OwnedFd, original: &OwnedFd) -> io::Result<OwnedFd> {
 }
 
 /// A pty of the box's own. Init leads its session, as a shell would, so that Ctrl-Z can stop the program.
-fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
-    let master =
-        tree::open(CWD, Path::new("/dev/pts/ptmx"), OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK)?;
+pub(crate) fn open_terminal(ptmx: &Path) -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let master = rustix::fs::open(ptmx, flags, Mode::empty())?;
     rustix::pty::unlockpt(&master)?;
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let terminal = rustix::pty::ioctl_tiocgptpeer(&master, flags)?;
@@ -151,7 +170,7 @@ fn open_terminal() -> io::Result<(OwnedFd, OwnedFd)> {
 
 impl Init {
     /// Serves until the supervisor ends, or until the program does and no other process is left.
-    fn serve(&self, channel: &Channel) -> io::Result<Status> {
+    pub(crate) fn serve(&self, channel: &Channel) -> io::Result<Status> {
         let mut frozen = false;
         loop {
             let sources = [self.children.as_fd(), channel.as_fd(), self.errands.as_fd()];
@@ -159,8 +178,7 @@ impl Init {
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, frozen.then_some(&REFREEZE)))?;
             let [child, order, errand] = polled.map(|polled| !polled.revents().is_empty());
             if child && let Some(status) = self.reap(channel)? {
-                sys::signal_all(Signal::KILL);
-                while process::wait(WaitOptions::empty()).is_ok() {}
+                kill_the_rest();
                 return Ok(status);
             }
             if order {

@@ -6,20 +6,21 @@ use std::io;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use rustix::thread;
 
+use crate::bare::{self, Bare, Members, Sockets, Tree};
 use crate::channel::{Build, Channel, Mapped, Next, Report};
 use crate::errands::Errands;
 use crate::error::{Error, Result, Step};
 use crate::files::BoxFiles;
 use crate::filter::Filter;
 use crate::identity::{self, Idmaps};
-use crate::network::Dialer;
+use crate::network::{DOOR_PORT, Dialer, Door};
 use crate::observer::Observer;
 use crate::overlay::Overlay;
 use crate::plan::{Nesting, Plan, Source};
@@ -39,6 +40,7 @@ pub struct Sandbox {
     pub(crate) channel: Channel,
     gateway: Ipv4Addr,
     idmapped: bool,
+    bare: bool,
 }
 
 /// A box that is being built.
@@ -55,7 +57,8 @@ pub struct Handles {
     pub files: BoxFiles,
     pub meter: Meter,
     pub dialer: Dialer,
-    pub dns: UdpSocket,
+    /// A bare box has none, and asks for names over TCP.
+    pub dns: Option<UdpSocket>,
     /// The listener for each `Socket` mount.
     pub sockets: Vec<(PathBuf, UnixListener)>,
 }
@@ -66,6 +69,21 @@ impl Sandbox {
     /// The box's first process is a copy of this one, less its arguments and environment. So call this
     /// before reading the environment or any other secret, and before starting a thread.
     pub fn open(gateway: Ipv4Addr) -> Result<Self> {
+        let sandbox = Self::fork(NAMESPACES, gateway, || init::main(gateway))?;
+        identity::map_ids(sandbox.pid, sandbox.idmapped)
+            .needs(Layer::Namespaces, "use the user namespace")?;
+        let mapped = Mapped { root: sandbox.idmapped.then(identity::box_ids) };
+        sandbox.channel.send(&mapped, &[]).map_err(|error| sandbox.why_gone(error))?;
+        Ok(sandbox)
+    }
+
+    /// A box with no namespaces, for a plan that is `bare`. Call this before starting a thread.
+    pub fn open_bare() -> Result<Self> {
+        bare::abi()?;
+        Self::fork(0, bare::GATEWAY, bare::init)
+    }
+
+    fn fork(namespaces: c_int, gateway: Ipv4Addr, init: impl FnOnce()) -> Result<Self> {
         // The observer finds the box's processes in /proc, by the numbers that the kernel gives us.
         let own = rustix::fs::readlink("/proc/self", Vec::new()).needs(Layer::Proc, "use /proc")?;
         if own.to_bytes() != process::getpid().to_string().as_bytes() {
@@ -75,14 +93,16 @@ impl Sandbox {
         let (channel, theirs) = Channel::pair().step("make a channel to the box")?;
         // Were it ignored, our children would be gone before we had waited for them.
         sys::restore_default(Signal::CHILD);
-        let (pid, pidfd) = sys::fork(NAMESPACES, theirs.as_fd(), || init::main(gateway))
-            .needs(Layer::Namespaces, "make a user namespace")?;
-        let sandbox = Self { pid, pidfd, channel, gateway, idmapped: identity::caller_is_root() };
+        let (forked, bare) = (sys::fork(namespaces, theirs.as_fd(), init), namespaces == 0);
+        let (pid, pidfd) = if bare {
+            forked.step("start the box")
+        } else {
+            forked.needs(Layer::Namespaces, "make a user namespace")
+        }?;
+        let sandbox =
+            Self { pid, pidfd, channel, gateway, idmapped: !bare && identity::caller_is_root(), bare };
         drop(theirs);
         sandbox.move_to_another_core();
-        identity::map_ids(pid, sandbox.idmapped).needs(Layer::Namespaces, "use the user namespace")?;
-        let mapped = Mapped { root: sandbox.idmapped.then(identity::box_ids) };
-        sandbox.channel.send(&mapped, &[]).map_err(|error| sandbox.why_gone(error))?;
         // Each of the box's connections takes descriptors of ours.
         let most = process::getrlimit(Resource::Nofile).maximum;
         let _ = process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
@@ -112,6 +132,9 @@ impl Sandbox {
 
     pub(crate) fn start_with(self, plan: Plan, mut streams: Streams) -> Result<Starting> {
         confine::abi(plan.own_servers)?;
+        if plan.bare.is_some() != self.bare || self.bare && plan.nesting != Nesting::None {
+            return Err(Error::new("start the box", io::Error::other("the plan is for another kind of box")));
+        }
         self.check_proc_is_safe(&plan)?;
         let (errands, theirs) = Channel::pair().step("make a channel to the box")?;
         let inner = streams.take_inner();
@@ -171,10 +194,16 @@ impl Sandbox {
     /// Kills the box, and returns once no process of it is left.
     pub(crate) fn end(&self) {
         // Both fail harmlessly when the box has been ended before.
-        let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
+        stop(&self.pidfd, Some(&self.channel).filter(|_| self.bare));
         let wait = || process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED);
         let _ = rustix::io::retry_on_intr(wait);
     }
+}
+
+/// The death of a bare box's init would end nothing, so it is told to end the box.
+fn stop(init: &OwnedFd, bare: Option<&Channel>) {
+    bare.inspect(|channel| channel.hang_up());
+    let _ = process::pidfd_send_signal(init, if bare.is_some() { Signal::CONT } else { Signal::KILL });
 }
 
 impl Drop for Sandbox {
@@ -192,8 +221,9 @@ impl Starting {
     /// A function that kills the box from any thread, and returns once no process of it is left.
     pub fn killer(&self) -> io::Result<impl Fn() + Send + Sync + use<>> {
         let init = self.sandbox.pidfd.try_clone()?;
+        let bare = self.sandbox.bare.then(|| self.sandbox.channel.try_clone()).transpose()?;
         Ok(move || {
-            let _ = process::pidfd_send_signal(&init, Signal::KILL);
+            stop(&init, bare.as_ref());
             let _ = rustix::io::retry_on_intr(|| {
                 rustix::event::poll(&mut [PollFd::new(&init, PollFlags::IN)], None)
             });
@@ -230,10 +260,32 @@ impl Starting {
         };
         let listener = Arc::new(sys::Listener(fds.take().step(step)?));
         listener.wake_on_same_core();
-        let files = BoxFiles(Arc::new(fds.take().step(step)?));
-        let meter = Meter::new(files.clone(), fds.take().step(step)?, fds.take().step(step)?.into());
-        let (dns, door) = (fds.take().step(step)?.into(), fds.take().step(step)?.into());
-        let (gateway, decides_programs) = (sandbox.gateway, plan.programs.is_some() || plan.holds_programs);
+        let (files, meter, dns, door, bare);
+        if let Some(folder) = &plan.bare {
+            let members = Members { init: sandbox.pid.as_raw_pid().unsigned_abs() };
+            let tree = Arc::new(Tree::new(plan.mounts.clone(), members));
+            let root = Arc::new(crate::tree::handle(rustix::fs::CWD, Path::new("/")).step(step)?);
+            files = BoxFiles(Arc::clone(&root), Some(Arc::clone(&tree)));
+            (meter, dns) = (Meter::bare(BoxFiles(root, None), members), None);
+            let opened = Sockets::door().and_then(|door| Ok((door.local_addr()?.port(), door)));
+            door = opened.step("listen on loopback")?;
+            let mut own = Sockets::new(Arc::clone(&listener));
+            for mount in paths {
+                sockets.push((mount.at.clone(), own.add_relay(&mount.at, folder).step("hand in a socket")?));
+            }
+            bare = Some(Bare { tree, sockets: own });
+        } else {
+            files = BoxFiles(Arc::new(fds.take().step(step)?), None);
+            meter = Meter::new(files.clone(), fds.take().step(step)?, fds.take().step(step)?.into());
+            dns = Some(fds.take().step(step)?.into());
+            (door, bare) = ((DOOR_PORT, fds.take().step(step)?.into()), None);
+        }
+        let (input, master) = (fds.take().step(step)?, fds.take().ok());
+        if let Some((bare, master)) = bare.as_ref().zip(master.as_ref()) {
+            bare.tree.adopt_terminal(master).step("open a terminal")?;
+        }
+        let door = Door { port: door.0, listener: door.1, gateway: sandbox.gateway };
+        let decides_programs = plan.programs.is_some() || plan.holds_programs;
         let watches_reads = matches!(plan.watching, crate::Watching::All);
         let overlays = plan.mounts.iter().filter(|mount| mount.source == Source::Overlay);
         let errands = Errands::new(errands);
@@ -243,14 +295,13 @@ impl Starting {
             listener,
             filter,
             door,
-            gateway,
+            bare,
             decides_programs,
             watches_reads,
             threads: HashMap::new(),
         };
 
         let handles = Handles { observer, files, meter, dialer: Dialer(errands), dns, sockets };
-        let input = fds.take().step(step)?;
-        Ok((Running::new(sandbox, streams, input, fds.take().ok()).step(step)?, handles))
+        Ok((Running::new(sandbox, streams, input, master).step(step)?, handles))
     }
 }

@@ -7,6 +7,7 @@
 #[expect(unsafe_code, reason = "the one module that makes raw system calls")]
 mod sys;
 
+mod bare;
 mod bytes;
 mod call;
 mod channel;
@@ -35,18 +36,19 @@ mod terminal;
 mod tree;
 mod usage;
 
+pub use bare::OTHER_PROCESS;
 pub use call::{Call, FileUse, Request, Use};
 pub use error::Error;
 pub use exec::{Exec, MAX_ARGUMENTS};
 pub use files::BoxFiles;
-pub use filter::{RefusedCall, SET_ID, refused_calls};
+pub use filter::{RefusedCall, SET_ID, refused_calls, refused_when_bare};
 pub use identity::{box_ids, stands_for};
 pub use launch::{Handles, Sandbox, Starting};
 pub use network::{Dialer, ProgramSocket};
 pub use observer::{Answer, Observer};
 pub use overlay::Overlay;
 pub use plan::{HomeFile, Limits, Mount, Nesting, Plan, Source, Watching};
-pub use probe::{Layer, LayerState, layers, probe};
+pub use probe::{Layer, LayerState, layers, probe, probe_bare};
 pub use running::{Happening, Interrupt, Outcome, Running, Status};
 pub use screen::{Notice, Screen};
 pub use signals::EndSignals;

@@ -326,7 +326,7 @@ impl Builder {
 
 /// Makes an empty file or folder, unless something is there. A link in a folder's place is one that an
 /// earlier run left in a kept home: it is removed, never followed.
-fn make(parent: impl AsFd, name: &Path, kind: FileType) -> io::Result<()> {
+pub(crate) fn make(parent: impl AsFd, name: &Path, kind: FileType) -> io::Result<()> {
     let make = || match kind {
         FileType::Directory => rustix::fs::mkdirat(&parent, name, Mode::from(0o755)),
         _ => rustix::fs::mknodat(&parent, name, kind, Mode::from(0o644), 0),
@@ -341,12 +341,12 @@ fn make(parent: impl AsFd, name: &Path, kind: FileType) -> io::Result<()> {
     }
 }
 
-fn create(parent: impl AsFd, name: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+pub(crate) fn create(parent: impl AsFd, name: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     File::from(rustix::fs::openat(parent, name, flags, Mode::from(mode))?).write_all(content)
 }
 
-fn remove(parent: impl AsFd, name: &Path) -> io::Result<()> {
+pub(crate) fn remove(parent: impl AsFd, name: &Path) -> io::Result<()> {
     match rustix::fs::unlinkat(parent, name, AtFlags::empty()) {
         Ok(()) | Err(Errno::NOENT) => Ok(()),
         Err(error) => Err(error.into()),

@@ -17,11 +17,18 @@ use crate::errands::{Errand, Errands};
 use crate::sys;
 
 /// Above the range from which the kernel picks ports.
-const DOOR_PORT: u16 = 64_917;
-const BACKLOG: i32 = 128;
+pub(crate) const DOOR_PORT: u16 = 64_917;
+pub(crate) const BACKLOG: i32 = 128;
 const MASK: Ipv4Addr = Ipv4Addr::new(255, 254, 0, 0);
 /// The longest wait for a connection over the box's own loopback.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Door {
+    pub(crate) listener: TcpListener,
+    /// Its address for a socket that was going where the box cannot reach.
+    pub(crate) gateway: Ipv4Addr,
+    pub(crate) port: u16,
+}
 
 /// In init: raises the loopback, and opens the DNS socket and the door.
 pub(crate) fn listen(gateway: Ipv4Addr) -> io::Result<(UdpSocket, OwnedFd)> {
@@ -87,12 +94,13 @@ impl ProgramSocket {
         Ok(self.local()?.port())
     }
 
-    fn local(&self) -> io::Result<SocketAddr> {
+    pub(crate) fn local(&self) -> io::Result<SocketAddr> {
         Ok(net::getsockname(&self.fd)?.try_into()?)
     }
 
     /// Connects the socket to `door`. Returns our end, and the errno that the program's call ends with.
-    pub(crate) fn divert(&self, door: &TcpListener, gateway: Ipv4Addr) -> io::Result<(TcpStream, i32)> {
+    pub(crate) fn divert(&self, door: &Door) -> io::Result<(TcpStream, i32)> {
+        let &Door { listener: ref door, gateway, port } = door;
         // Whoever is waiting already came by themselves, and is turned away.
         for _ in (0..=BACKLOG).take_while(|_| door.accept().is_ok()) {}
         // The address stays the one asked for wherever the box can reach it.
@@ -102,7 +110,7 @@ impl ProgramSocket {
             IpAddr::V4(_) => gateway.to_ipv6_mapped().into(),
             IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
         };
-        let errno = match net::connect(&self.fd, &SocketAddr::new(ip, DOOR_PORT)) {
+        let errno = match net::connect(&self.fd, &SocketAddr::new(ip, port)) {
             Ok(()) => 0,
             Err(Errno::INPROGRESS) => libc::EINPROGRESS,
             Err(error) => return Err(error.into()),

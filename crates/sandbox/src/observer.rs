@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,12 +14,13 @@ use rustix::io::Errno;
 use rustix::net::{SocketType, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
+use crate::bare::Bare;
 use crate::call::{Call, Destination, ExecOperands, FileUse, Request, Thread, Use};
 use crate::errands::{Errand, Errands};
 use crate::error::{Error, Result, Step};
 use crate::exec::Exec;
 use crate::filter::{Action, Filter, Shape};
-use crate::network::ProgramSocket;
+use crate::network::{Door, ProgramSocket};
 use crate::probe::Layer;
 use crate::sys::Listener;
 
@@ -33,6 +34,12 @@ pub enum Answer {
     Fail(i32),
     /// The supervisor has done what was asked.
     Done,
+}
+
+impl From<io::Result<()>> for Answer {
+    fn from(done: io::Result<()>) -> Self {
+        done.map_or_else(|error| Answer::Fail(error.raw_os_error().unwrap_or(libc::EPERM)), |()| Answer::Done)
+    }
 }
 
 impl Answer {
@@ -52,8 +59,8 @@ pub struct Observer {
     pub(crate) overlays: Vec<PathBuf>,
     pub(crate) listener: Arc<Listener>,
     pub(crate) filter: Filter,
-    pub(crate) door: TcpListener,
-    pub(crate) gateway: Ipv4Addr,
+    pub(crate) door: Door,
+    pub(crate) bare: Option<Bare>,
     pub(crate) decides_programs: bool,
     pub(crate) watches_reads: bool,
     pub(crate) threads: HashMap<u32, Thread>,
@@ -98,6 +105,7 @@ impl Observer {
                 (Err(error), Action::Watch(Shape::Exec(_) | Shape::Memfd)) if self.decides_programs => {
                     Answer::Fail(error.raw_os_error().unwrap_or(libc::EPERM))
                 }
+                (Err(error), Action::Watch(Shape::Duty(_))) => Err(error).into(),
                 (Err(_), Action::Watch(Shape::SetGroup(_))) => Answer::Fail(libc::EPERM),
                 (Err(_), Action::Watch(_)) => Answer::Continue,
             };
@@ -106,16 +114,19 @@ impl Observer {
     }
 
     pub fn answer(&self, call: Call, answer: Answer) {
-        match (call.request, answer) {
-            (Request::Refused { errno, .. }, _) => self.reply(call.id, Answer::Fail(errno)),
-            (Request::SetGroup { .. }, Answer::Continue) => self.reply(call.id, Answer::Fail(libc::EPERM)),
-            _ => self.reply(call.id, answer),
-        }
+        let id = call.id;
+        let answer = match (&call.request, answer, &self.bare) {
+            (Request::Refused { errno, .. }, ..) => Some(Answer::Fail(*errno)),
+            (Request::SetGroup { .. }, Answer::Continue, _) => Some(Answer::Fail(libc::EPERM)),
+            (.., Some(bare)) => bare.finish(call, answer),
+            _ => Some(answer),
+        };
+        answer.into_iter().for_each(|answer| self.reply(id, answer));
     }
 
     /// Hands a call on files to `keep`, and then lets the kernel carry it out.
     pub fn let_pass(&self, call: Call, keep: impl FnOnce(Call)) {
-        let (id, on_files) = (call.id, matches!(call.request, Request::Files(_)));
+        let (id, on_files) = (call.id, matches!(call.request, Request::Files(_)) && call.change.is_none());
         keep(call);
         self.reply(id, if on_files { Answer::Continue } else { Answer::Fail(libc::EPERM) });
     }
@@ -130,13 +141,13 @@ impl Observer {
 
     /// Keeps the box's mounts in place after its end. To be asked while the first call waits.
     pub fn hold_mounts(&self) -> Option<OwnedFd> {
-        self.threads.values().next()?.mounts().ok()
+        self.threads.values().next().filter(|_| self.bare.is_none())?.mounts().ok()
     }
 
     /// Connects the program's socket to the supervisor, in place of where it was going. Returns the
     /// supervisor's end, and the answer that completes the call.
     pub fn divert(&self, socket: &ProgramSocket) -> io::Result<(TcpStream, Answer)> {
-        let (stream, errno) = socket.divert(&self.door, self.gateway)?;
+        let (stream, errno) = socket.divert(&self.door)?;
         Ok((stream, if errno == 0 { Answer::Done } else { Answer::Fail(errno) }))
     }
 
@@ -164,7 +175,17 @@ impl Observer {
     ) -> io::Result<std::result::Result<Call, Answer>> {
         let program = self.meet(heard.pid, matches!(action, Action::Watch(Shape::Exec(_))))?;
         let (thread, args) = (self.threads.get(&heard.pid).ok_or(Errno::SRCH)?, &heard.data.args);
+        let mut change = None;
         let request = match action {
+            Action::Watch(Shape::Duty(duty)) => {
+                match self.bare.as_ref().ok_or(Errno::PERM)?.hear(heard, thread, duty)? {
+                    Ok((request, its)) => {
+                        change = its;
+                        request
+                    }
+                    Err(answer) => return Ok(Err(answer)),
+                }
+            }
             Action::Refuse { errno, name } => Request::Refused { name: name.unwrap_or(syscall), errno },
             Action::Watch(Shape::Exec(program)) => Request::Exec(thread.file(program, args)?),
             Action::Watch(Shape::Open(file)) => Request::Files(vec![thread.opened_file(file, args, false)?]),
@@ -192,7 +213,18 @@ impl Observer {
             }
             _ => None,
         };
-        Ok(Ok(Call { id: heard.id, exec, syscall, pid: thread.pid, thread: thread.id, program, request }))
+        let (id, descriptor) = (heard.id, crate::call::arg(args, 0) as i32);
+        Ok(Ok(Call {
+            id,
+            exec,
+            change,
+            descriptor,
+            syscall,
+            pid: thread.pid,
+            thread: thread.id,
+            program,
+            request,
+        }))
     }
 
     /// Makes sure that the thread is known, and returns what it is running.

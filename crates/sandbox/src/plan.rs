@@ -9,6 +9,10 @@ use crate::bytes;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Plan {
+    /// For a box with no namespaces, the folder that holds its scratch space. Such a box finds each of `mounts`
+    /// at the host's own path, except a `Copy`. Nothing in a writable one is read-only or pinned.
+    #[serde(with = "bytes")]
+    pub bare: Option<PathBuf>,
     /// The whole file tree, parents before children. Paths hold no links.
     pub mounts: Vec<Mount>,
     /// Paths in writable mounts that cannot be renamed or removed.

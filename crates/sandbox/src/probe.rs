@@ -11,7 +11,6 @@ use crate::error::{Error, Result};
 use crate::launch::Sandbox;
 use crate::plan::{Limits, Mount, Nesting, Plan, Source, Watching};
 use crate::streams::Streams;
-use crate::sys;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Layer {
@@ -23,6 +22,7 @@ pub enum Layer {
     Ports,
     HostSockets,
     Idmap,
+    Scopes,
 }
 
 impl Layer {
@@ -36,6 +36,7 @@ impl Layer {
             Self::Ports => "landlock-ports",
             Self::HostSockets => "landlock-sockets",
             Self::Idmap => "idmapped-mounts",
+            Self::Scopes => "landlock-scopes",
         }
     }
 
@@ -49,6 +50,7 @@ impl Layer {
             Self::Ports => "backs `loopback = \"services\"`",
             Self::HostSockets => "keeps the host's Unix sockets in granted folders out of reach",
             Self::Idmap => "lets a root caller's box work as an unprivileged user",
+            Self::Scopes => "keeps signals and abstract sockets inside a box that has no namespaces",
         }
     }
 
@@ -69,14 +71,16 @@ pub enum LayerState {
 /// The layers that hold a box of this plan on this kernel.
 pub fn layers(plan: &Plan) -> Vec<&'static str> {
     let files = plan.nesting != Nesting::Mounts;
-    let sockets = files && sys::landlock_abi().is_ok_and(|abi| abi >= HOST_SOCKETS);
+    let sockets = files && confine::guards_sockets();
+    let bare = plan.bare.is_some();
     let layers = [
-        (Layer::Namespaces, true),
-        (Layer::Proc, true),
+        (Layer::Namespaces, !bare),
+        (Layer::Proc, !bare),
         (Layer::Landlock, files),
         (Layer::Seccomp, true),
         (Layer::Observer, true),
-        (Layer::Ports, !plan.own_servers),
+        (Layer::Ports, bare || !plan.own_servers),
+        (Layer::Scopes, bare),
         (Layer::HostSockets, sockets),
     ];
     let has = |is: fn(&Source) -> bool| plan.mounts.iter().any(|mount| is(&mount.source));
@@ -90,6 +94,17 @@ pub fn layers(plan: &Plan) -> Vec<&'static str> {
 
 /// Tries each layer by building a real box, since a host may allow a namespace and then forbid its use.
 pub fn probe() -> Vec<(Layer, LayerState)> {
+    let required = [Layer::Namespaces, Layer::Proc, Layer::Landlock, Layer::Seccomp, Layer::Observer];
+    probe_with(false, &required, &[(Layer::Ports, PORTS), (Layer::HostSockets, HOST_SOCKETS)])
+}
+
+/// As [`probe`], for a box with no namespaces.
+pub fn probe_bare() -> Vec<(Layer, LayerState)> {
+    let required = [Layer::Landlock, Layer::Scopes, Layer::Proc, Layer::Seccomp, Layer::Observer];
+    probe_with(true, &required, &[(Layer::HostSockets, HOST_SOCKETS)])
+}
+
+fn probe_with(bare: bool, required: &[Layer], optional: &[(Layer, i32)]) -> Vec<(Layer, LayerState)> {
     let state = |result: Result<()>| result.map_or_else(LayerState::Missing, |()| LayerState::Available);
     let landlock = confine::abi(true);
     let from_abi = |layer: Layer, needed: i32| match landlock {
@@ -101,30 +116,29 @@ pub fn probe() -> Vec<(Layer, LayerState)> {
         }
         Err(_) => LayerState::Unchecked,
     };
-    let optional =
-        [(Layer::Ports, PORTS), (Layer::HostSockets, HOST_SOCKETS)].map(|(l, abi)| (l, from_abi(l, abi)));
-    let mut failure = try_box().err();
+    let optional = optional.iter().map(|&(layer, abi)| (layer, from_abi(layer, abi)));
+    let mut failure = try_box(bare).err();
     let mut failed = false;
-    let required =
-        [Layer::Namespaces, Layer::Proc, Layer::Landlock, Layer::Seccomp, Layer::Observer].map(|layer| {
-            let own = failure.take_if(|error| error.layer.is_none_or(|at_fault| at_fault == layer));
-            let unchecked = failed;
-            failed |= own.is_some();
-            match own {
-                _ if layer == Layer::Landlock => (layer, state(landlock.clone().map(drop))),
-                Some(error) => (layer, LayerState::Missing(error)),
-                None if unchecked => (layer, LayerState::Unchecked),
-                None => (layer, LayerState::Available),
-            }
-        });
-    required.into_iter().chain(optional).collect()
+    let required = required.iter().map(|&layer| {
+        let own = failure.take_if(|error| error.layer.is_none_or(|at_fault| at_fault == layer));
+        let unchecked = failed;
+        failed |= own.is_some();
+        match own {
+            _ if layer == Layer::Landlock => (layer, state(landlock.clone().map(drop))),
+            Some(error) => (layer, LayerState::Missing(error)),
+            None if unchecked => (layer, LayerState::Unchecked),
+            None => (layer, LayerState::Available),
+        }
+    });
+    required.chain(optional).collect()
 }
 
 /// Builds a box with no program in it, and hears that program's exec.
-fn try_box() -> Result<()> {
+fn try_box(bare: bool) -> Result<()> {
     let mounts =
         [("/dev", Source::Dev), ("/proc", Source::Proc)].map(|(at, source)| Mount { at: at.into(), source });
     let plan = Plan {
+        bare: bare.then(Default::default),
         mounts: mounts.into(),
         pins: Vec::new(),
         home_files: Vec::new(),
@@ -147,21 +161,24 @@ fn try_box() -> Result<()> {
         },
     };
     let streams = Streams::none().map_err(|error| Error::new("open /dev/null", error))?;
-    let (running, mut handles) =
-        Sandbox::open(Ipv4Addr::new(198, 18, 0, 1))?.start_with(plan, streams)?.ready()?;
+    let sandbox = if bare { Sandbox::open_bare() } else { Sandbox::open(Ipv4Addr::new(198, 18, 0, 1)) }?;
+    let (running, mut handles) = sandbox.start_with(plan, streams)?.ready()?;
     handles.observer.next_call()?;
     running.finish(Some(Duration::ZERO));
     Ok(())
 }
 
+const WITHOUT_NAMESPACES: &str =
+    "  or pass --backend landlock, which needs no namespaces and holds less (docs/backends.md)";
+const PROC_CURE: &str = "parts of this host's /proc are masked, as in a container, so the kernel gives no fresh one; start the \
+             container with `--security-opt systempaths=unconfined` (Docker), `--security-opt unmask=ALL` (Podman) \
+             or `procMount: Unmasked` (Kubernetes)";
+
 pub(crate) fn cure(layer: Layer, errno: Option<i32>) -> String {
     match (layer, errno) {
-        (Layer::Namespaces, _) => return namespace_cure(errno),
-        (Layer::Proc, _) => {
-            "parts of this host's /proc are masked, as in a container, so the kernel gives no fresh one; start the \
-             container with `--security-opt systempaths=unconfined` (Docker), `--security-opt unmask=ALL` (Podman) \
-             or `procMount: Unmasked` (Kubernetes)"
-        }
+        (Layer::Namespaces, _) => return format!("{}\n{WITHOUT_NAMESPACES}", namespace_cure(errno)),
+        (Layer::Proc, _) => return format!("{PROC_CURE}\n{WITHOUT_NAMESPACES}"),
+        (Layer::Scopes, _) => "a box with no namespaces needs Linux 6.12 or later; until then use the native backend",
         (Layer::Landlock, Some(libc::EOPNOTSUPP)) => {
             "Landlock is turned off: add `landlock` to the `lsm=` list on the kernel's command line"
         }

@@ -43,11 +43,12 @@ fn confine(
     process::chdir(&plan.cwd).step(format_args!("start in {}", plan.cwd.display()))?;
     sys::restore_default(Signal::PIPE);
     sys::block_only(&[]);
+    let others = if plan.bare.is_some() { room_for_others(&plan.limits) } else { 1 };
     confine::restrict(plan)?;
     // From here on a watched call waits for the supervisor, which hears none until it has the listener.
     let listener = sys::install_filter(&Filter::new(plan, build.idmapped).compile())
         .needs(Layer::Seccomp, "install the seccomp filter")?;
-    set_limits(&plan.limits).step("set the limits")?;
+    set_limits(&plan.limits, others).step("set the limits")?;
     channel.send(&Report::Ready, &[&[listener.as_fd()], handed].concat()).step("reach the supervisor")
 }
 
@@ -63,10 +64,17 @@ fn take_streams(streams: &[OwnedFd], terminal: Option<BorrowedFd>) -> io::Result
     Ok(rustix::stdio::dup2_stderr(errors)?)
 }
 
-fn set_limits(limits: &Limits) -> io::Result<()> {
+/// With no user namespace the kernel counts all of the user's processes, in other containers too. So its limit
+/// only backs the supervisor's count, and leaves room for all that the machine runs now, and for more.
+fn room_for_others(limits: &Limits) -> u64 {
+    const MORE: u64 = 256;
+    u64::from(rustix::system::sysinfo().procs).saturating_add(limits.processes).saturating_add(MORE)
+}
+
+fn set_limits(limits: &Limits, others: u64) -> io::Result<()> {
     for (resource, wanted) in [
         // Init is counted too.
-        (Resource::Nproc, limits.processes.saturating_add(1)),
+        (Resource::Nproc, limits.processes.saturating_add(others)),
         (Resource::Nofile, limits.open_files),
         (Resource::Fsize, limits.file_bytes),
         // The supervisor counts the whole box and names the limit. This only backs it.

@@ -67,6 +67,17 @@ pub(crate) fn vfork(namespaces: c_int, mut child: &dyn Fn() -> c_int) -> io::Res
     Pid::from_raw(pid as i32).ok_or(io::ErrorKind::InvalidData.into())
 }
 
+/// Forks a process that runs `child`, and exits with the result. There must be no other thread.
+pub(crate) fn spawn(child: &dyn Fn() -> c_int) -> io::Result<Pid> {
+    // SAFETY: with no other thread, the child has a whole copy of this process, and it never returns.
+    unsafe {
+        match Pid::from_raw(check(libc::fork())? as i32) {
+            Some(pid) => Ok(pid),
+            None => libc::_exit(child()),
+        }
+    }
+}
+
 /// Overwrites this process's arguments and environment where the kernel put them, leaving only `name`.
 pub(crate) fn forget_caller(name: &CStr) -> io::Result<()> {
     let stat = std::fs::read("/proc/self/stat")?;
@@ -184,7 +195,7 @@ pub(crate) fn restore_default(signal: Signal) {
     unsafe { libc::signal(signal.as_raw(), libc::SIG_DFL) };
 }
 
-/// Signals every other process in this PID namespace.
+/// For init alone: signals every other process in its PID namespace, or in a bare box, its Landlock domain.
 pub(crate) fn signal_all(signal: Signal) {
     // SAFETY: takes no pointer.
     unsafe { libc::kill(-1, signal.as_raw()) };
@@ -233,6 +244,17 @@ pub(crate) fn raise_loopback(socket: BorrowedFd, address: Ipv4Addr, mask: Ipv4Ad
     set(libc::SIOCSIFFLAGS, b"lo", &((libc::IFF_UP | libc::IFF_LOOPBACK) as u16).to_ne_bytes())?;
     set(libc::SIOCSIFADDR, b"lo:1", &sockaddr(address))?;
     set(libc::SIOCSIFNETMASK, b"lo:1", &sockaddr(mask))
+}
+
+/// Lets a socket use the loopback device alone.
+pub(crate) fn tie_to_loopback(socket: BorrowedFd) -> io::Result<()> {
+    const LOOPBACK: &c_int = &1;
+    let (index, size) = (ptr::from_ref(LOOPBACK).cast(), size_of::<c_int>() as libc::socklen_t);
+    // SAFETY: the kernel reads `size` bytes of the index.
+    check(unsafe {
+        libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, index, size)
+    })
+    .map(drop)
 }
 
 /// The pid and uid of the process that connected. The pid is 0 if our PID namespace does not hold it.
@@ -307,6 +329,19 @@ impl Listener {
             flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
             srcfd: fd.as_raw_fd() as u32,
             newfd: 0,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: the request reads this type.
+        unsafe { self.ioctl(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }
+    }
+
+    /// Puts a copy of `fd` in the place of the caller's descriptor `number`. The call still waits.
+    pub(crate) fn put_fd(&self, id: u64, fd: BorrowedFd, number: i32, close_on_exec: bool) -> io::Result<()> {
+        let mut request = libc::seccomp_notif_addfd {
+            id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+            srcfd: fd.as_raw_fd() as u32,
+            newfd: number as u32,
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
         };
         // SAFETY: the request reads this type.

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use rustix::fs::{AtFlags, Dir, OFlags};
 
+use crate::bare::{Known, Members};
 use crate::files::BoxFiles;
 
 /// About what the kernel spends on an empty file in memory.
@@ -29,20 +30,29 @@ pub struct Usage {
 
 pub struct Meter {
     files: BoxFiles,
-    scratch: OwnedFd,
-    segments: File,
+    /// The scratch space and the list of System V segments. A bare box's scratch is on disk, and it has no segments.
+    own: Option<(OwnedFd, File)>,
+    /// How a bare box's processes are found in the host's /proc.
+    members: Option<(Members, Known)>,
     /// The machine's shared memory when memfds and segments were last counted, and their sum then.
     counted: (u64, u64),
 }
 
 impl Meter {
     pub(crate) fn new(files: BoxFiles, scratch: OwnedFd, segments: File) -> Self {
-        Self { files, scratch, segments, counted: (0, 0) }
+        Self { files, own: Some((scratch, segments)), members: None, counted: (0, 0) }
+    }
+
+    pub(crate) fn bare(host: BoxFiles, members: Members) -> Self {
+        Self { files: host, own: None, members: Some((members, Known::new())), counted: (0, 0) }
     }
 
     /// Memory may be overstated while it is under `memory_limit`, which saves walking page tables.
     pub fn measure(&mut self, memory_limit: u64) -> Usage {
-        let processes = self.numbered("/proc");
+        let (init, processes) = match &mut self.members {
+            Some((members, known)) => (members.init, members.list(known)),
+            None => (1, self.numbered("/proc")),
+        };
         let (mut usage, mut ticks, mut resident) = (Usage::default(), 0, 0);
         for &pid in &processes {
             let stat = self.read(&format!("/proc/{pid}/stat")).unwrap_or_default();
@@ -51,7 +61,7 @@ impl Meter {
             let field =
                 |number: usize| fields.get(number - 3).and_then(|text| text.parse().ok()).unwrap_or(0u64);
             ticks += (14..=17).map(field).sum::<u64>();
-            if pid != 1 {
+            if pid != init {
                 usage.tasks += field(20);
                 // A process whose first thread has ended shows no memory here, whatever the others hold.
                 resident += if field(24) == 0 && field(20) > 1 { memory_limit >> 10 } else { field(24) };
@@ -70,22 +80,27 @@ impl Meter {
     }
 
     pub fn scratch_bytes(&self) -> u64 {
-        rustix::fs::fstatvfs(&self.scratch).map_or(0, |fs| {
+        self.own.as_ref().and_then(|(scratch, _)| rustix::fs::fstatvfs(scratch).ok()).map_or(0, |fs| {
             (fs.f_blocks - fs.f_bfree) * fs.f_frsize + (fs.f_files - fs.f_ffree) * INODE_BYTES
         })
     }
 
     /// A process's private and shared memory, with each page split among the processes that map it.
     fn share(&self, pid: u32) -> Option<(u64, u64)> {
-        let mut threads = std::iter::once(pid).chain(self.numbered(&format!("/proc/{pid}/task")));
-        let text = threads
-            .find_map(|id| self.read(&format!("/proc/{id}/smaps_rollup")).filter(|text| !text.is_empty()))?;
+        let threads = || std::iter::once(pid).chain(self.numbered(&format!("/proc/{pid}/task")));
+        let first = |name, key| {
+            threads()
+                .find_map(|id| self.read(&format!("/proc/{id}/{name}")).filter(|text| text.contains(key)))
+        };
+        // A bare box can close its page tables to us, by running a program that it cannot read.
+        let text = first("smaps_rollup", "Pss_Anon:").or_else(|| first("status", "RssAnon:"))?;
         let bytes = |key| {
             let value =
                 text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok());
             value.unwrap_or(0u64) * 1024
         };
-        Some((bytes("Pss_Anon:") + bytes("SwapPss:"), bytes("Pss_Shmem:")))
+        let private = bytes("Pss_Anon:") + bytes("SwapPss:") + bytes("RssAnon:");
+        Some((private, bytes("Pss_Shmem:") + bytes("RssShmem:")))
     }
 
     /// Memfds and System V segments, which hold memory even while nobody maps them.
@@ -95,7 +110,9 @@ impl Meter {
         if shared.abs_diff(self.counted.0) > RECOUNT_BYTES {
             let memfds: BTreeMap<_, _> = processes.iter().flat_map(|&pid| self.memfds(pid)).collect();
             let mut table = String::new();
-            let _ = self.segments.rewind().and_then(|()| self.segments.read_to_string(&mut table));
+            if let Some((_, segments)) = &mut self.own {
+                let _ = segments.rewind().and_then(|()| segments.read_to_string(&mut table));
+            }
             let segments =
                 table.lines().filter_map(|line| line.split_whitespace().nth(14)?.parse::<u64>().ok());
             self.counted = (shared, memfds.into_values().chain(segments).sum());

@@ -11,10 +11,13 @@ use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Name, OPCODE, Packet, PacketFlag, QCLASS, QTYPE, RCODE, ResourceRecord, TYPE};
 use stockade_gate::Actor;
 use stockade_policy::{Found, Grant, Host, HostRule, Subject, Verdict};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::names::MAX_NAMES;
 use crate::{Shared, lock};
 
+pub(crate) const PORT: u16 = 53;
 /// The rest of a longer query is not read. The longest question ends at byte 271.
 const MAX_PACKET: usize = 512;
 /// Source ports whose owners we remember.
@@ -57,6 +60,20 @@ pub(crate) fn serve(shared: Arc<Shared>, socket: UdpSocket) -> io::Result<()> {
         }
     };
     thread::Builder::new().name("dns".into()).spawn(serve).map(drop)
+}
+
+/// The same over TCP, for a box that has no UDP. It ends at a query that is too long, or deserves no reply.
+pub(crate) async fn serve_stream(shared: &Shared, actor: Actor, mut stream: TcpStream) -> io::Result<()> {
+    let (client, mut buffer) = (stream.peer_addr()?.port(), [0; MAX_PACKET]);
+    shared.dns_clients.insert(client, actor);
+    loop {
+        let Some(query) = buffer.get_mut(..usize::from(stream.read_u16().await?)) else { return Ok(()) };
+        stream.read_exact(query).await?;
+        let Some(reply) = respond(query, |host, wanted| look_up(shared, host, wanted, client)) else {
+            return Ok(());
+        };
+        stream.write_all(&[&(reply.len() as u16).to_be_bytes()[..], &reply].concat()).await?;
+    }
 }
 
 /// An address, no data, or an error code.

@@ -42,6 +42,7 @@ use stockade_gate::{Actor, Gate};
 // Each of these modules says itself what is public.
 pub use company::*;
 pub use leak::Watch;
+pub use listeners::Listener;
 pub use mcp::{MCP_PATH, ToolBox, ToolBoxes, Tools};
 pub use page::close_to_boxes;
 pub use relay::Dial;
@@ -106,7 +107,7 @@ impl Services {
         let shared = Shared {
             names: names::Names::default(),
             dns_clients: dns::Clients::default(),
-            listeners: listeners::Listeners::new(init_pid),
+            listeners: listeners::Listeners::new(init_pid, gate.rules().is_bare()),
             connections: connection::Connections::new(Arc::clone(&gate)),
             lookups: dial::Lookups::new(),
             pipes: tunnel::Pipes::new(),
@@ -131,6 +132,16 @@ impl Services {
     /// Says who sends queries from this UDP port, so that a denied lookup can name them.
     pub fn dns_client(&self, port: u16, actor: Actor) {
         self.shared.dns_clients.insert(port, actor);
+    }
+
+    /// For a box that shares the host's loopback: it has bound the socket with this inode.
+    pub fn note_bound(&self, port: u16, inode: u64) {
+        self.shared.listeners.note_bound(port, inode);
+    }
+
+    /// For such a box: who listens on this port now.
+    pub fn listener_on(&self, port: u16) -> Listener {
+        self.shared.listeners.on_shared(port)
     }
 
     /// Decides where a TCP connection from the box goes. Never waits for the network.

@@ -1,7 +1,7 @@
 //! Notices when a program seems to want a server on the host's loopback, or has let go of a socket. It
 //! reads the kernel's tables: dialling the port to find out would let the box knock on it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::IpAddr;
@@ -13,12 +13,25 @@ use crate::lock;
 const CACHE_LIFE: Duration = Duration::from_secs(1);
 /// The program chooses how many listeners its tables hold.
 const MAX_ROWS: usize = 16384;
+/// The most sockets that are remembered as having bound one port.
+const MAX_BOUND: usize = 64;
 const LISTEN: &str = "0A";
 
 pub(crate) struct Listeners {
     pub(crate) init_pid: u32,
     host: Mutex<Table>,
     inside: Mutex<Table>,
+    /// For a box that shares the host's loopback: the inodes of the sockets that it has bound, by port.
+    bound: Option<Mutex<BTreeMap<u16, VecDeque<u64>>>>,
+}
+
+/// Who listens on a port of a loopback that box and host share.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Listener {
+    Nobody,
+    /// The box, and nobody else.
+    Box,
+    Host,
 }
 
 /// The ports that listen on one network namespace's loopback.
@@ -29,13 +42,37 @@ struct Table {
 }
 
 impl Listeners {
-    pub(crate) fn new(init_pid: u32) -> Listeners {
+    pub(crate) fn new(init_pid: u32, is_shared: bool) -> Listeners {
         let table = |pid| Mutex::new(Table { pid, read_at: None, ports: BTreeSet::new() });
-        Listeners { init_pid, host: table(None), inside: table(Some(init_pid)) }
+        Listeners {
+            init_pid,
+            host: table(None),
+            inside: table(Some(init_pid)),
+            bound: is_shared.then(Mutex::default),
+        }
+    }
+
+    pub(crate) fn note_bound(&self, port: u16, inode: u64) {
+        if let Some(mut bound) = self.bound.as_ref().map(lock) {
+            let sockets = bound.entry(port).or_default();
+            sockets.truncate(MAX_BOUND - 1);
+            sockets.push_front(inode);
+        }
+    }
+
+    pub(crate) fn on_shared(&self, port: u16) -> Listener {
+        let own = self.bound.as_ref().and_then(|bound| lock(bound).get(&port).cloned()).unwrap_or_default();
+        let rows = tables("thread-self".into())
+            .flat_map(|table| sockets(table, usize::MAX))
+            .filter(|(its, _)| *its == port);
+        let owners = rows.map(|(_, inode)| if own.contains(&inode) { Listener::Box } else { Listener::Host });
+        owners.max().unwrap_or(Listener::Nobody)
     }
 
     pub(crate) fn only_on_host(&self, port: u16) -> bool {
-        if !lock(&self.host).cached(port) {
+        if self.bound.is_some() {
+            return self.on_shared(port) == Listener::Host;
+        } else if !lock(&self.host).cached(port) {
             return false;
         }
         // The box's own server may have started this moment, so its absence is never taken from the cache.
@@ -80,13 +117,17 @@ pub(crate) fn is_held(init_pid: u32, local: u16, remote: u16) -> bool {
     })
 }
 
-/// The kernel lists listeners first, so the connections that follow them are not read.
 fn ports(table: impl BufRead) -> impl Iterator<Item = u16> {
-    let rows = table.lines().skip(1).take(MAX_ROWS).map_while(|row| listener(&row.ok()?));
-    rows.filter(|(address, _)| address.is_loopback() || address.is_unspecified()).map(|(_, port)| port)
+    sockets(table, MAX_ROWS).map(|(port, _)| port)
 }
 
-fn listener(row: &str) -> Option<(IpAddr, u16)> {
+/// Ports and inodes. The kernel lists listeners first, so the connections that follow them are not read.
+fn sockets(table: impl BufRead, most: usize) -> impl Iterator<Item = (u16, u64)> {
+    let rows = table.lines().skip(1).take(most).map_while(|row| listener(&row.ok()?));
+    rows.filter(|(address, _)| address.is_loopback() || address.is_unspecified()).map(|(_, socket)| socket)
+}
+
+fn listener(row: &str) -> Option<(IpAddr, (u16, u64))> {
     let mut fields = row.split_ascii_whitespace();
     let (address, port) = fields.nth(1)?.split_once(':')?;
     if fields.nth(1)? != LISTEN {
@@ -101,7 +142,8 @@ fn listener(row: &str) -> Option<(IpAddr, u16)> {
         Ok(short) => IpAddr::from(short),
         Err(long) => IpAddr::from(<[u8; 16]>::try_from(long).ok()?).to_canonical(),
     };
-    Some((address, u16::from_str_radix(port, 16).ok()?))
+    let inode = fields.nth(5).and_then(|inode| inode.parse().ok()).unwrap_or(0);
+    Some((address, (u16::from_str_radix(port, 16).ok()?, inode)))
 }
 
 #[cfg(test)]

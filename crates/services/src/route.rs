@@ -12,7 +12,7 @@ use crate::asking::Client;
 use crate::connection::{Connection, Failure, Slot};
 use crate::proxy::link::Link;
 use crate::socket::{self, Socket};
-use crate::{GATEWAY, LOCAL_PORT, PROXY_PORT, Shared, dial, gateway, inspect, opening, proxy, tunnel};
+use crate::{GATEWAY, LOCAL_PORT, PROXY_PORT, Shared, dial, dns, gateway, inspect, opening, proxy, tunnel};
 
 /// Where a connection goes.
 pub enum Route {
@@ -33,6 +33,7 @@ pub struct Ticket {
 enum Service {
     Proxy(Actor),
     Gateway(Actor),
+    Dns(Actor),
     Direct(Target, Connection),
     /// It waits for a person, who must not hold up the caller of `route`.
     Held(Actor, Target, Pending),
@@ -60,13 +61,15 @@ pub(crate) fn route(shared: &Shared, actor: &Actor, to: SocketAddr) -> Route {
     }
     let host = shared.names.host_at(address);
     let subject = Subject::Host { host: host.clone(), port: Some(port) };
-    let to_us = address == GATEWAY && [PROXY_PORT, LOCAL_PORT].contains(&port);
+    let asks_name = port == dns::PORT && shared.gate.rules().is_bare();
+    let to_us = address == GATEWAY && (asks_name || [PROXY_PORT, LOCAL_PORT].contains(&port));
     if !to_us && (address == GATEWAY || address.is_loopback() && !leads_out(shared, &host, port)) {
         return inside(shared, actor, address, port);
     }
     let Some(slot) = shared.connections.admit(actor, &subject) else { return Route::Refuse };
     let service = match (to_us, port) {
         (true, PROXY_PORT) => Service::Proxy(actor.clone()),
+        (true, dns::PORT) => Service::Dns(actor.clone()),
         (true, _) => Service::Gateway(actor.clone()),
         (false, _) => {
             let target = Target { host, port };
@@ -101,7 +104,7 @@ fn leads_out(shared: &Shared, host: &Host, port: u16) -> bool {
 fn only_on_host(shared: &Shared, port: u16) -> bool {
     // The host's listener on a published port is our own.
     let published = shared.gate.rules().policy.capabilities.publish.iter().any(|grant| grant.value == port);
-    !published && shared.listeners.only_on_host(port)
+    (!published || shared.gate.rules().is_bare()) && shared.listeners.only_on_host(port)
 }
 
 /// A connection that stays in the box. It is recorded only if it was probably meant for the host.
@@ -111,14 +114,17 @@ fn inside(shared: &Shared, actor: &Actor, address: IpAddr, port: u16) -> Route {
     let meant_for_host = address.is_loopback() && only_on_host(shared, port);
     let closed = matches!(policy.network.loopback, Loopback::Services);
     if meant_for_host {
-        let reason = "the server on that port runs on the host, and the box has a loopback of its own";
+        let reason = match shared.gate.rules().is_bare() {
+            true => "the server on that port is the host's",
+            false => "the server on that port runs on the host, and the box has a loopback of its own",
+        };
         let fix = shared.gate.rules().decide(&subject, Found::InBox).fix;
         shared.gate.refuse(actor, &subject, reason, fix.as_deref(), false);
     } else if closed {
         let reason = "loopback = \"services\" closes the box's own ports";
         shared.gate.refuse(actor, &subject, reason, Some("set loopback = \"open\" in [network]"), false);
     }
-    if closed { Route::Refuse } else { Route::Inside }
+    if closed || meant_for_host && shared.gate.rules().is_bare() { Route::Refuse } else { Route::Inside }
 }
 
 impl Ticket {
@@ -141,6 +147,7 @@ async fn take_there(shared: Arc<Shared>, ticket: Ticket, stream: TcpStream) {
     let far = match *ticket.service {
         // Boxed, so that a plain tunnel's task is not as large as the proxy's.
         Service::Proxy(actor) => return Box::pin(proxy::serve(shared, actor, ticket.slot, stream)).await,
+        Service::Dns(actor) => return drop(Box::pin(dns::serve_stream(&shared, actor, stream)).await),
         Service::Gateway(actor) => Ok(Far::Gateway(actor)),
         Service::Direct(target, connection) => Far::allowed(&shared, target, connection).await,
         Service::Held(actor, target, pending) => {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Value, json};
 use stockade_host::{Purpose, Survey};
-use stockade_policy::{Caller, Grant, Host, Origin, Place, Policy, Risk, Role, printable, refused_calls};
+use stockade_policy::{Caller, Grant, Host, Origin, Place, Policy, Risk, Role, printable};
 
 use crate::error::Result;
 use crate::manifest::{ManifestArgs, describe};
@@ -61,6 +61,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         foreseen.warnings.push(format!("a run here would be refused: {fault}"));
         foreseen
     });
+    survey.foresee_guards()?;
     if let (Err(fault), false) = (&survey.program, survey.rules.policy.agent.command.is_empty()) {
         survey.warnings.push(fault.to_string());
     }
@@ -145,7 +146,7 @@ fn as_json(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker) -> Value {
     });
     let pins = pins(policy)
         .map(|(host, to, origin)| json!({ "host": host, "address": to, "origin": origin.to_string() }));
-    let calls = refused_calls(agent.nested).map(|(name, reason)| json!({ "name": name, "reason": reason }));
+    let calls = agent.refused_calls().map(|(name, reason)| json!({ "name": name, "reason": reason }));
     let risk = |risk: &Risk| {
         let mut row = findings::row(&risk.what, &risk.reason, risk.origin.as_ref());
         row.as_object_mut().map(|row| row.shift_insert(0, "risk".into(), risk.kind.into()));
@@ -162,6 +163,7 @@ fn as_json(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker) -> Value {
         "nested": agent.nested,
         "backend": agent.backend,
         "image": agent.image,
+        "unguarded": agent.unguarded,
         "env": variables(survey),
         "files": agent.files.keys().map(path).collect::<Vec<_>>(),
         "settings": agent.settings.keys().map(path).collect::<Vec<_>>(),
@@ -273,7 +275,7 @@ fn as_text(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker, cwd: &Path)
         row([key, &if value.is_null() { "none".into() } else { value.to_string() }])
     };
     let limits: Vec<_> = limits.as_object().into_iter().flatten().map(limit).collect();
-    let calls = refused_calls(agent.nested).map(|(name, reason)| (reason.to_owned(), name.to_owned()));
+    let calls = agent.refused_calls().map(|(name, reason)| (reason.to_owned(), name.to_owned()));
     let warnings = survey
         .warnings
         .iter()

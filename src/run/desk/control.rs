@@ -73,8 +73,8 @@ fn answer(shared: &Shared, step: u64, answer: Answer, keeps: bool) -> Result<Rep
     Ok(Reply::Answered(Answered { subject: waiting.subject.to_string(), manifest }))
 }
 
-/// Who is at the other end, if they may answer. Every box is a PID namespace below ours, so none may, even
-/// one that was wrongly granted this folder.
+/// Who is at the other end, if they may answer. A native box is a PID namespace below ours, so none may, even
+/// one that was wrongly granted this folder. A box with no namespaces can connect to no socket but its own.
 fn person(stream: &UnixStream) -> io::Result<Option<String>> {
     let (pid, uid) = stockade_sandbox::peer_of(stream.as_fd())?;
     let depth = |process: &str| {

@@ -30,7 +30,13 @@ impl Draft {
         let path_of =
             |source: &Source| Source { path: source.path.clone(), bytes: Vec::new(), role: source.role };
         let own = Policy {
-            agent: Agent { name, pass_env: pass_env.clone(), ..Agent::default() },
+            agent: Agent {
+                name,
+                pass_env: pass_env.clone(),
+                backend: policy.agent.backend,
+                unguarded: policy.agent.unguarded,
+                ..Agent::default()
+            },
             capabilities: capabilities.clone(),
             // It ends with the run, and its output is its answers.
             limits: Limits {

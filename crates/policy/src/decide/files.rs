@@ -8,6 +8,20 @@ use crate::text::shell_path;
 use crate::{Entry, Flag, Nested, Origin, Place, is_credential};
 
 impl Rules {
+    pub(super) fn read_by(&self, path: &Path, found: Found, effect: Effect) -> Decision {
+        let decision = self.read(path, found);
+        let place = || self.view.covering(path).map(|(_, entry)| &entry.place);
+        // With no mounts, the folders on the way to a grant are the host's, and tools try to list them.
+        let is_hosts = || {
+            place().is_none()
+                || place() == Some(&Place::Dev) && ["/dev", "/dev/pts"].map(Path::new).contains(&path)
+        };
+        if self.is_bare() && effect == Effect::Use && decision.verdict == Verdict::Allow && is_hosts() {
+            return Decision::deny("it holds more than is granted, so it cannot be listed").quiet_if(true);
+        }
+        decision
+    }
+
     pub(super) fn read(&self, path: &Path, found: Found) -> Decision {
         let covering = self.view.covering(path);
         match (covering.map(|(at, entry)| (at, &entry.place, &entry.origin)), found) {
@@ -162,7 +176,9 @@ impl Rules {
             return Decision::absent();
         }
         self.out_of_reach(path, Need::Write(effect)).unwrap_or_else(|| {
-            Decision::deny(self.not_granted(path)).fix(self.write_fix(path, effect, false))
+            let is_shared = |folder| ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new).contains(&folder);
+            let shared = "not granted; on the landlock backend this folder is the host's, and scratch space is $TMPDIR";
+            Decision::deny(if self.is_bare() && path.parent().is_some_and(is_shared) { shared } else { self.not_granted(path) }).fix(self.write_fix(path, effect, false))
         })
     }
 
@@ -199,6 +215,8 @@ impl Rules {
             Decision::allow("it is one of the box's open files")
         } else if path.starts_with("/proc/sys") || path.iter().count() < 4 {
             Decision::deny("no box may change the kernel's settings")
+        } else if self.is_bare() {
+            Decision::deny("/proc is read-only")
         } else if self.policy.agent.nested == Nested::None {
             Decision::deny("/proc is read-only").fix(syscalls::set_nested(Nested::Userns))
         } else {
@@ -224,7 +242,9 @@ impl Rules {
 
 /// Whether an entry of the exec list takes in `path`.
 fn lists(entry: &Path, path: &Path) -> bool {
-    let start = entry.as_os_str().as_encoded_bytes().strip_suffix(b"*").filter(|_| entry.starts_with("/tmp"));
+    let start = entry.as_os_str().as_encoded_bytes().strip_suffix(b"*").filter(|_| {
+        entry.starts_with("/tmp") || entry.parent().is_some_and(|folder| folder.ends_with("tmp"))
+    });
     path.starts_with(entry)
         || start.is_some_and(|start| path.as_os_str().as_encoded_bytes().starts_with(start))
 }

@@ -131,6 +131,9 @@ impl Rules {
     pub(super) fn publish(&self, port: u16) -> Decision {
         match self.policy.capabilities.publish.iter().find(|grant| grant.value == port) {
             Some(grant) => Decision::allow("declared in publish").by(&grant.origin),
+            None if self.is_bare() && self.policy.network.loopback == crate::Loopback::Open => {
+                Decision::allow("on the landlock backend the box's servers listen on the host's loopback")
+            }
             None => Decision::deny("not declared in publish")
                 .fix(format!("add {port} to publish, or pass --publish {port}")),
         }

@@ -130,14 +130,14 @@ impl Rules {
     /// As [`Rules::decide`], for a caller that knows the system call.
     pub fn decide_attempt(&self, subject: &Subject, found: Found, attempt: Attempt) -> Decision {
         let decision = match subject {
-            Subject::Read(path) => self.read(path, found),
+            Subject::Read(path) => self.read_by(path, found, attempt.effect),
             Subject::Write(path) => self.write(path, found, attempt.effect),
             Subject::Exec(path) => self.exec(path, found),
             Subject::Socket(path) => self.unmetered(subject, self.socket(path, found)),
             Subject::Host { host, port } => self.reach(host, *port),
             Subject::Publish(port) => self.unmetered(subject, self.publish(*port)),
             Subject::Device(name) => self.device(name),
-            Subject::Syscall(name) => syscalls::decide(name, self.policy.agent.nested),
+            Subject::Syscall(name) => syscalls::decide(name, &self.policy.agent),
             Subject::Http { method, url } => self.http(method, url),
             Subject::Model(name) => self.model(name),
             Subject::Tool(name) => self.tool(name),
@@ -146,6 +146,11 @@ impl Rules {
         let is_probe =
             decision.verdict == Verdict::Deny && probes::is_harmless_attempt(subject, attempt, &self.view);
         self.settle(self.asked(subject, decision).quiet_if(is_probe), subject)
+    }
+
+    /// Whether the box has no namespaces.
+    pub fn is_bare(&self) -> bool {
+        self.policy.agent.backend == crate::Backend::Landlock
     }
 
     /// Whether a denial of `subject` is expected: the manifest says so, or it is a harmless probe.

@@ -1,7 +1,7 @@
 //! The system calls that the box refuses. A test holds this list equal to the filter's own.
 
 use super::Decision;
-use crate::Nested;
+use crate::{Agent, Backend, Nested};
 
 struct Group {
     reason: &'static str,
@@ -50,27 +50,55 @@ const GROUPS: &[Group] = &[
     never("32-bit and x32 calls have numbers of their own", &["foreign_abi"]),
 ];
 
-fn in_force(nested: Nested) -> impl Iterator<Item = &'static Group> {
-    GROUPS.iter().filter(move |group| group.lifted.is_none_or(|lifted| nested < lifted))
+/// Those that the landlock backend refuses as well.
+#[rustfmt::skip]
+const BARE: &[Group] = &[
+    never("System V objects and message queues are shared with the host",
+        &["shmget", "shmat", "shmctl", "semget", "semop", "semtimedop", "semctl", "msgget", "msgsnd", "msgrcv", "msgctl",
+          "mq_open", "mq_unlink"]),
+    // The C library tries both to sort a name's addresses.
+    probe("the network is the host's, so the box has only TCP and Unix sockets", &["socket(netlink)", "socket(datagram)"]),
+    never("it would change a process outside the box", &["other_process"]),
+    // Archivers restore these flags if they can.
+    probe("it changes a file that is open only for reading", &["ioctl(file flags)"]),
+];
+
+fn in_force(nested: Nested, backend: Backend) -> impl Iterator<Item = &'static Group> {
+    let common = GROUPS.iter().filter(move |group| group.lifted.is_none_or(|lifted| nested < lifted));
+    common.chain(BARE.iter().filter(move |_| backend == Backend::Landlock))
 }
 
-/// The name of each call that is refused, with the reason.
+/// The name of each call that the native backend refuses, with the reason.
 pub fn refused_calls(nested: Nested) -> impl Iterator<Item = (&'static str, &'static str)> {
-    in_force(nested).flat_map(|group| group.names.iter().map(|name| (*name, group.reason)))
+    Agent { nested, ..Agent::default() }.refused_calls()
+}
+
+impl Agent {
+    /// The name of each call that this agent's box refuses, with the reason.
+    pub fn refused_calls(&self) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
+        in_force(self.nested, self.backend)
+            .flat_map(|group| group.names.iter().map(|name| (*name, group.reason)))
+    }
 }
 
 pub(super) fn is_probe(name: &str) -> bool {
-    GROUPS.iter().any(|group| group.probe && group.names.contains(&name))
+    GROUPS.iter().chain(BARE).any(|group| group.probe && group.names.contains(&name))
 }
 
-pub(super) fn decide(name: &str, nested: Nested) -> Decision {
-    match in_force(nested).find(|group| group.names.contains(&name)) {
-        Some(Group { reason, lifted: Some(lifted), .. }) => Decision::deny(*reason).fix(set_nested(*lifted)),
+pub(super) fn decide(name: &str, agent: &Agent) -> Decision {
+    let is_bare = agent.backend == Backend::Landlock;
+    let native = || "pass --backend native".to_owned();
+    match in_force(agent.nested, agent.backend).find(|group| group.names.contains(&name)) {
+        Some(Group { reason, lifted: Some(lifted), .. }) => Decision::deny(*reason)
+            .fix(super::fix::steps(is_bare.then(native).into_iter().chain([set_nested(*lifted)]))),
+        Some(group) if BARE.iter().any(|bare| bare.reason == group.reason) => {
+            Decision::deny(group.reason).fix(native())
+        }
         Some(group) => Decision::deny(group.reason).fix_if(way_around(name).map(str::to_owned)),
         None => {
             let of_this_call =
                 |refused: &&str| refused.strip_prefix(name).is_some_and(|rest| rest.starts_with('('));
-            let forms: Vec<_> = refused_calls(nested).map(|(name, _)| name).filter(of_this_call).collect();
+            let forms: Vec<_> = agent.refused_calls().map(|(name, _)| name).filter(of_this_call).collect();
             match forms.as_slice() {
                 [] => Decision::allow("it is not among the refused calls"),
                 _ => Decision::allow(format!("it is refused only as {}", forms.join(" and "))),

@@ -22,6 +22,8 @@ pub enum Flag {
     Timeout,
     Backend,
     Image,
+    /// It takes no value.
+    Unguarded,
 }
 
 impl Flag {
@@ -39,6 +41,7 @@ impl Flag {
             Flag::Timeout => "--timeout",
             Flag::Backend => "--backend",
             Flag::Image => "--image",
+            Flag::Unguarded => "--unguarded",
         }
     }
 }
@@ -75,6 +78,7 @@ impl Policy {
             Flag::Publish => add(&mut granted.publish, parse_port(text.trim())?, origin),
             Flag::MemoryMb => self.limits.max_memory_mb = limit("max_memory_mb")?,
             Flag::Timeout => self.limits.max_wall_sec = Some(limit("max_wall_sec")?),
+            Flag::Unguarded => self.agent.unguarded = true,
             Flag::Image => self.agent.image = Some(values::image(&text)?),
             Flag::Backend => {
                 self.agent.backend = Backend::from_word(&text).ok_or_else(|| {

@@ -120,6 +120,8 @@ pub static KEYS: &[Key] = &[
         |p, f| p.agent.backend = f.choice(Backend::WORDS, Backend::from_word)?),
     scalar!("agent", "image", Kind::Text, "The container image, for the kubernetes and openshell backends.",
         |p, f| p.agent.image = Some(f.read(values::image)?)),
+    scalar!("agent", "unguarded", Kind::Switch(false), "Lets the landlock backend leave open what is hidden or guarded inside a writable grant.",
+        |p, f| p.agent.unguarded = f.switch()?),
     scalar!("agent", "nested", Kind::Choice(Nested::WORDS), "What an inner sandbox may use.",
         |p, f| p.agent.nested = f.choice(Nested::WORDS, Nested::from_word)?),
 

@@ -138,6 +138,7 @@ impl<'a> Draft<'a> {
         }
         match (flag, text.trim().parse::<i64>()) {
             (Flag::Backend, _) => self.set_word("backend", text),
+            (Flag::Unguarded, _) => self.set("agent", "unguarded", true.into()),
             (Flag::Image, _) => self.set_word("image", text),
             (Flag::MemoryMb, Ok(number)) => self.set("limits", "max_memory_mb", number.into()),
             (Flag::Timeout, Ok(number)) => self.set("limits", "max_wall_sec", number.into()),

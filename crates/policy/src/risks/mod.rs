@@ -117,6 +117,18 @@ impl Rules {
         let mut add = |kind, key, entry, reason| {
             risks.push(Risk { kind, what: Concern::Key(key), reason, origin: policy.origin_of(key, entry) });
         };
+        if policy.agent.backend == crate::Backend::Landlock
+            && policy.network.loopback == crate::Loopback::Open
+        {
+            let reason = "the box's servers listen on the host's loopback, where any local process can reach them, \
+                          unrecorded; loopback = \"services\" closes them";
+            add("shared_loopback", "agent.backend", None, reason.to_owned());
+        }
+        if policy.agent.unguarded {
+            let reason = "on the landlock backend the program can read hidden files inside a writable grant, and \
+                          change git's hooks and the manifest there";
+            add("unguarded", "agent.unguarded", None, reason.to_owned());
+        }
         let exposed = "exposes kernel code that is otherwise only root's";
         match policy.agent.nested {
             Nested::None => {}

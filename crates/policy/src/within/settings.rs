@@ -46,6 +46,7 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         nested,
         backend,
         image,
+        unguarded,
     } = agent;
     // These have subjects.
     let Capabilities {
@@ -76,6 +77,12 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
     if let (Some(has), Some(may)) = (image, &bound.image) {
         looser("agent.image", has != may, word(has), word(may));
     }
+    looser(
+        "agent.unguarded",
+        *unguarded > bound.unguarded,
+        unguarded.to_string(),
+        bound.unguarded.to_string(),
+    );
     looser("agent.home", *home == Home::Persistent && bound.home != *home, word(home), word(&bound.home));
     let bound = ceiling.network.loopback;
     looser(

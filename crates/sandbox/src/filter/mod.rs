@@ -1,6 +1,7 @@
 //! The seccomp filter. One list of rules is both compiled for the kernel and read by the observer, so
 //! the two agree on what each call is.
 
+mod bare;
 mod bpf;
 mod calls;
 mod table;
@@ -9,6 +10,7 @@ mod tests;
 mod watched;
 
 use crate::plan::{Nesting, Plan, Source, Watching};
+pub(crate) use bare::{Duty, What};
 pub(crate) use calls::Arch;
 use calls::Syscall;
 pub use table::SET_ID;
@@ -66,7 +68,10 @@ pub(crate) struct Filter {
 impl Filter {
     pub(crate) fn new(plan: &Plan, idmapped: bool) -> Self {
         let mut rules = if idmapped { watched::shared_folders() } else { Vec::new() };
-        rules.extend(table::rules(plan.nesting, idmapped, plan.own_servers));
+        rules.extend(match plan.bare {
+            Some(_) => bare::rules(rustix::process::geteuid().is_root(), crate::confine::guards_sockets()),
+            None => table::rules(plan.nesting, idmapped, plan.own_servers),
+        });
         if plan.mounts.iter().any(|mount| mount.source == Source::Overlay) {
             rules.extend(watched::renames());
         }
@@ -104,4 +109,11 @@ pub struct RefusedCall {
 
 pub fn refused_calls(nesting: Nesting) -> Vec<RefusedCall> {
     table::listing(nesting)
+}
+
+/// Those that a box with no namespaces refuses as well.
+pub fn refused_when_bare() -> Vec<RefusedCall> {
+    let mut calls: Vec<_> = bare::GROUPS.iter().flat_map(table::Group::listing).collect();
+    calls.dedup_by_key(|call| call.name);
+    calls
 }

@@ -10,17 +10,17 @@ use crate::plan::Nesting;
 
 pub(super) const FOREIGN_ABI: &str = "foreign_abi";
 
-struct Group {
-    reason: &'static str,
-    errno: i32,
+pub(super) struct Group {
+    pub(super) reason: &'static str,
+    pub(super) errno: i32,
     /// The nesting from which these calls are allowed.
-    lifted: Option<Nesting>,
-    always: &'static [Syscall],
+    pub(super) lifted: Option<Nesting>,
+    pub(super) always: &'static [Syscall],
     /// A name for the refusal, the call, and the tests that must all hold.
-    sometimes: &'static [(&'static str, Syscall, &'static [Test])],
+    pub(super) sometimes: &'static [(&'static str, Syscall, &'static [Test])],
 }
 
-const GROUP: Group = Group { reason: "", errno: EPERM, lifted: None, always: &[], sometimes: &[] };
+pub(super) const GROUP: Group = Group { reason: "", errno: EPERM, lifted: None, always: &[], sometimes: &[] };
 
 const GROUPS: &[Group] = &[
     Group {
@@ -178,6 +178,18 @@ impl Group {
     fn calls(&self) -> impl Iterator<Item = (&'static str, Syscall, &'static [Test])> {
         self.always.iter().map(|&call| (call.name, call, &[][..])).chain(self.sometimes.iter().copied())
     }
+
+    pub(super) fn rules(&self) -> impl Iterator<Item = Rule> {
+        self.calls().map(|(name, call, tests)| Rule {
+            call,
+            tests: tests.to_vec(),
+            action: Action::Refuse { errno: self.errno, name: Some(name) },
+        })
+    }
+
+    pub(super) fn listing(&self) -> impl Iterator<Item = RefusedCall> {
+        self.calls().map(|(name, ..)| RefusedCall { name, reason: self.reason })
+    }
 }
 
 fn groups(nesting: Nesting) -> impl Iterator<Item = &'static Group> {
@@ -191,9 +203,7 @@ pub(super) fn rules(nesting: Nesting, idmapped: bool, own_servers: bool) -> Vec<
         action: Action::Refuse { errno, name },
     };
     let mut rules = Vec::from(ABSENT.map(|call| refuse(call, &[], ENOSYS, None)));
-    for group in groups(nesting) {
-        rules.extend(group.calls().map(|(name, call, tests)| refuse(call, tests, group.errno, Some(name))));
-    }
+    rules.extend(groups(nesting).flat_map(Group::rules));
     // Shared folders carry the set-group-id bit, so it is refused only where the group may be root's.
     let bits = if idmapped { libc::S_ISUID | libc::S_ISGID } else { libc::S_ISUID };
     rules.extend(MODES.map(|(call, mode)| refuse(call, &[AnyBit(mode, bits)], EPERM, Some(SET_ID))));

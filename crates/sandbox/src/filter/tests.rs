@@ -5,6 +5,11 @@ use super::*;
 fn filters() -> Vec<Filter> {
     let mut filters = Vec::new();
     for arch in [Arch::X86_64, Arch::Aarch64] {
+        for (strict, watching) in [(false, Watching::Needed), (true, Watching::All)] {
+            let mut rules = bare::rules(strict, !strict);
+            rules.extend(watched::rules(watching, strict, false));
+            filters.push(Filter { rules, arch, hear_refusals: strict });
+        }
         for nesting in [Nesting::None, Nesting::Userns, Nesting::Mounts] {
             for (watching, strict) in
                 [(Watching::Needed, false), (Watching::Light, false), (Watching::All, true)]

@@ -18,6 +18,7 @@ pub(crate) enum Shape {
     SetGroup(Option<Operand>),
     Connect,
     Memfd,
+    Duty(super::Duty),
 }
 
 /// A path argument.
@@ -43,16 +44,16 @@ pub(crate) enum Follow {
 }
 use Follow::{If, No, Unless, Yes};
 
-const fn path(path: u8, used: Use, follow: Follow) -> Operand {
+pub(super) const fn path(path: u8, used: Use, follow: Follow) -> Operand {
     Operand { path, at: false, used, follow }
 }
 
-const fn at(folder: u8, used: Use, follow: Follow) -> Operand {
+pub(super) const fn at(folder: u8, used: Use, follow: Follow) -> Operand {
     Operand { path: folder + 1, at: true, used, follow }
 }
 
 const EXECS: [(Syscall, Operand); 2] = [(execve, path(0, Read, Yes)), (execveat, at(0, Read, Unless(4)))];
-const OPENS: [(Syscall, Operand); 2] = [(open, path(0, Read, Yes)), (openat, at(0, Read, Yes))];
+pub(super) const OPENS: [(Syscall, Operand); 2] = [(open, path(0, Read, Yes)), (openat, at(0, Read, Yes))];
 const WRITES: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
 
 const ONE_FILE: &[(&[Syscall], Operand)] = &[
@@ -77,7 +78,7 @@ const ONE_FILE: &[(&[Syscall], Operand)] = &[
 ];
 
 /// With W_OK in their mode, the argument after the path.
-const MAY_WRITE: [(Syscall, Operand); 3] =
+pub(super) const MAY_WRITE: [(Syscall, Operand); 3] =
     [(access, path(0, Ask, Yes)), (faccessat, at(0, Ask, Yes)), (faccessat2, at(0, Ask, Unless(3)))];
 
 const RENAMES: [(Syscall, Operand, Operand); 3] = [
