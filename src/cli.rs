@@ -3,12 +3,12 @@
 use std::env;
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use stockade_policy::Caller;
 use stockade_sandbox::Sandbox;
 
 use crate::commands::{
-    agent, apply, approvals, audit, backends, could, diff, discard, export, fleet, import, init, key,
+    agent, apply, approvals, audit, backends, could, diff, discard, export, extras, fleet, import, init, key,
     profiles, prune, receipt, runs, schema, show, stop, suggest, trace, trust, ui, verify,
 };
 use crate::error::{Error, Result};
@@ -89,6 +89,10 @@ enum Command {
     Stop(stop::Args),
     /// Remove old runs
     Prune(prune::Args),
+    /// Print completions for a shell
+    Completions(extras::Completions),
+    /// Write the man pages, shell completions, JSON Schema and AppArmor profile into a folder
+    Extras(extras::Args),
 }
 
 /// `run` alone, which is quicker to set up than all the commands.
@@ -155,6 +159,8 @@ fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>)
         Command::Fleet(command) => fleet::run(command, caller),
         Command::Stop(args) => stop::run(args, caller),
         Command::Prune(args) => prune::run(args, caller),
+        Command::Completions(args) => extras::completions(args, Cli::command()),
+        Command::Extras(args) => extras::run(args, Cli::command()),
     }
 }
 

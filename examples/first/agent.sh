@@ -9,8 +9,8 @@ try() {
     fi
 }
 
-try "read the project" "grep -q stockade Cargo.toml"
+try "read the project" "grep -q stockade README.md"
 try "write in its own /tmp" "echo hello > /tmp/note"
-try "change the project" ": >> Cargo.toml"
+try "change the project" ": >> README.md"
 try "run a program that is not listed" "uname"
 try "look up a host that is not listed" "getent hosts api.example.test"

@@ -9,6 +9,7 @@ pub mod could;
 pub mod diff;
 pub mod discard;
 pub mod export;
+pub mod extras;
 pub mod fleet;
 pub mod import;
 pub mod init;

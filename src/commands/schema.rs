@@ -24,6 +24,11 @@ pub struct Args {
 }
 
 pub fn run(_: Args) -> Result<u8> {
+    output::json(&manifest())?;
+    Ok(0)
+}
+
+pub fn manifest() -> Value {
     let mut top = properties("");
     for (table, description) in TABLES {
         let schema = json!({
@@ -35,15 +40,14 @@ pub fn run(_: Args) -> Result<u8> {
         top.insert((*table).to_owned(), schema);
     }
     // Draft 7 is the newest that TOML editors read.
-    output::json(&json!({
+    json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "stockade manifest",
         "description": "What a box may reach. Every key is optional.",
         "type": "object",
         "properties": top,
         "additionalProperties": false,
-    }))?;
-    Ok(0)
+    })
 }
 
 fn properties(table: &str) -> Map<String, Value> {

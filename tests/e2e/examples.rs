@@ -6,7 +6,7 @@ use crate::support::{CHECKOUT, World};
 fn the_first_example_shows_what_is_allowed_and_refused_and_changes_nothing() {
     // A copy, since the user who runs the tests may not own the checkout.
     let world = World::new();
-    let copy = format!("cp -r {CHECKOUT}/examples {CHECKOUT}/Cargo.toml . && git init -q && git add .");
+    let copy = format!("cp -r {CHECKOUT}/examples {CHECKOUT}/README.md . && git init -q && git add .");
     world.host_sh(&copy).ok();
     let status = || world.host(&["git", "status", "--porcelain", "--ignored"]).ok().stdout;
     let before = status();

@@ -22,6 +22,7 @@ mod budget;
 mod callers;
 mod denials;
 mod examples;
+mod extras;
 mod files;
 mod fixes;
 mod flow;

@@ -48,7 +48,7 @@ pub use network::{Dialer, ProgramSocket};
 pub use observer::{Answer, Observer};
 pub use overlay::Overlay;
 pub use plan::{HomeFile, Limits, Mount, Nesting, Plan, Source, Watching};
-pub use probe::{Layer, LayerState, layers, probe, probe_bare};
+pub use probe::{Layer, LayerState, apparmor_profile, layers, probe, probe_bare};
 pub use running::{Happening, Interrupt, Outcome, Running, Status};
 pub use screen::{Notice, Screen};
 pub use signals::EndSignals;

@@ -208,6 +208,12 @@ pub(crate) fn cure(layer: Layer, errno: Option<i32>) -> String {
     .to_owned()
 }
 
+/// Lets the binary at `program` use user namespaces, where AppArmor restricts them.
+pub fn apparmor_profile(program: &std::path::Path) -> String {
+    let head = "abi <abi/4.0>,\ninclude <tunables/global>";
+    format!("{head}\nprofile stockade \"{}\" flags=(unconfined) {{\n  userns,\n}}", program.display())
+}
+
 fn namespace_cure(errno: Option<i32>) -> String {
     let is = |name: &str, value: &str| {
         fs::read_to_string(format!("/proc/sys/{name}")).is_ok_and(|v| v.trim() == value)
@@ -215,9 +221,8 @@ fn namespace_cure(errno: Option<i32>) -> String {
     let program = std::env::current_exe().unwrap_or_else(|_| "/usr/bin/stockade".into());
     let apparmor = format!(
         "save this AppArmor profile as /etc/apparmor.d/stockade, and run `sudo apparmor_parser -r \
-         /etc/apparmor.d/stockade`:\n\nabi <abi/4.0>,\ninclude <tunables/global>\nprofile stockade \"{}\" \
-         flags=(unconfined) {{\n  userns,\n}}",
-        program.display()
+         /etc/apparmor.d/stockade`:\n\n{}",
+        apparmor_profile(&program)
     );
     if errno == Some(libc::ENOSPC) {
         "user namespaces are turned off or used up; raise the limit with `sudo sysctl user.max_user_namespaces=15000`, \
