@@ -186,6 +186,19 @@ fn a_killed_run_is_listed_as_crashed_and_its_record_opens() {
 }
 
 #[test]
+fn a_run_killed_before_it_had_a_record_opens_empty_and_a_removed_record_does_not() {
+    let world = World::new();
+    world.run(&[], &["true"]).ok();
+    fs::remove_file(last_record(&world)).unwrap();
+    world.stockade(&["show", "last"]).output().code(2).stderr_has("No such file");
+
+    world.mkdir(&folder(&world, "bbbbbb"));
+    world.stockade(&["show", "bbbbbb"]).ok().stdout_has("0 events");
+    world.stockade(&["trace", "bbbbbb"]).ok().stdout_is("");
+    world.stockade(&["receipt", "bbbbbb"]).output().code(2);
+}
+
+#[test]
 fn a_full_record_stops_the_run_and_names_its_key() {
     let world = World::new();
     world.manifest("[limits]\nmax_record_mb = 1\n");

@@ -63,7 +63,12 @@ pub struct Reader {
 impl Reader {
     /// `seal` is the hash that the last line must have, where that is known.
     pub(crate) fn open(path: PathBuf, seal: Option<String>) -> Result<Reader, Error> {
-        let file = open_plain(&path).map_err(|cause| Error::io("open", &path, cause))?;
+        let file = match open_plain(&path) {
+            // Its supervisor died between making the folder and the file, so nothing has happened in it.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound && seal.is_none() => File::open("/dev/null"),
+            file => file,
+        };
+        let file = file.map_err(|cause| Error::io("open", &path, cause))?;
         Ok(Reader { seal, ..Reader::new(file, path) })
     }
 
