@@ -18,7 +18,7 @@ const MAX_LINE: usize = 200;
 #[derive(clap::Args)]
 pub struct Args {
     /// read:PATH, write:PATH, exec:PROGRAM, host:NAME[:PORT], socket:PATH, publish:PORT, device:NAME, syscall:NAME,
-    /// 'http:METHOD URL', model:NAME or tool:NAME
+    /// 'http:METHOD URL', model:NAME, tool:NAME or agent:NAME
     subject: String,
     /// Print JSON
     #[arg(long)]
@@ -37,6 +37,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     crate::backend::check(&policy)?;
     let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Report)?;
     crate::run::tools::foresee(&mut survey, caller)?;
+    crate::run::family::delegates::settle(&mut survey, caller, Purpose::Report)?;
     survey.foresee_guards()?;
     survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     let rules = &survey.rules;

@@ -65,6 +65,15 @@ struct Facts {
     written: Tally,
     connections: Tally,
     requests: Tally,
+    children: Vec<Child>,
+}
+
+#[derive(Serialize)]
+struct Child {
+    run: String,
+    agent: String,
+    /// `None` until it has ended.
+    status: Option<u8>,
 }
 
 impl Facts {
@@ -77,9 +86,19 @@ impl Facts {
                 self.layers = event.layers;
             }
             "exit" => (self.ending, self.message) = (event.ending, event.reason.map(String::from)),
+            "child" => {
+                let (run, agent): (String, _) = (event.child.unwrap_or_default().into(), event.target.into());
+                let has_room = self.children.len() < MAX_LISTED;
+                match self.children.iter_mut().rfind(|child| child.run == run) {
+                    Some(child) => child.status = event.status,
+                    None => {
+                        self.children.extend(has_room.then_some(Child { run, agent, status: event.status }))
+                    }
+                }
+            }
             "exec" if allowed => self.programs.add(&event),
             "write" if allowed => self.written.add(&event),
-            "http" | "tool" if allowed => self.requests.add(&event),
+            "http" | "tool" | "agent" if allowed => self.requests.add(&event),
             // With no port it is only a lookup.
             "host" if !event.target.contains(':') => {}
             "host" | "socket" | "publish" if allowed || event.closes.is_some() => {
@@ -179,7 +198,9 @@ impl Account {
     fn new(run: Overview, facts: Facts, summary: Summary, story: Story, chain: &Chain) -> Account {
         let Chain { events, torn, broken } = chain.clone();
         let lists = [&facts.programs, &facts.written, &facts.connections, &facts.requests];
-        let overflowed = story.overflowed || lists.iter().any(|list| list.overflowed);
+        let overflowed = story.overflowed
+            || facts.children.len() >= MAX_LISTED
+            || lists.iter().any(|list| list.overflowed);
         Account {
             // The last line gives this count only for a run that ended.
             run: Overview { denials: Some(summary.denied), ..run },
@@ -200,12 +221,22 @@ impl Account {
         let plain = |used: &Used| vec![used.target.clone() + &times(used.count)];
         let flags: Vec<_> =
             self.flags.iter().map(|flag| vec![flag.path.clone(), flag.reason.clone()]).collect();
+        let child = |Child { run, agent, status }: &Child| {
+            vec![
+                run.clone(),
+                agent.clone(),
+                status.map(|status| format!("status {status}")).unwrap_or_default(),
+            ]
+        };
+        let mut children: Vec<_> = self.facts.children.iter().take(MAX_ROWS).map(child).collect();
+        children.extend((self.facts.children.len() > MAX_ROWS).then(|| vec!["and more: pass --json".into()]));
         let mut text = self.head()
             + &self.turns.iter().map(Turn::text).collect::<String>()
             + &self.facts.programs.section("Programs", plain)
             + &self.facts.written.section("Files written", plain)
             + &self.facts.connections.section("Connections", connection_row)
             + &self.facts.requests.section("Requests and tools", plain)
+            + &section("Children", &children)
             + &explained("Denied", self.denied.iter().map(denial_entry))
             + &explained("Limits", self.limits.iter().map(limit_entry))
             + &section("Check before use outside the box", &flags);

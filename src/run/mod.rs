@@ -6,6 +6,7 @@ mod certificates;
 pub mod child;
 pub mod desk;
 mod environment;
+pub mod family;
 mod files;
 mod held;
 mod keys;
@@ -37,6 +38,7 @@ use stockade_sandbox::{Interrupt, Plan, Sandbox};
 use stockade_services::{Setup, Tools};
 
 use self::child::{Order, Outcome, Report};
+use self::family::{Family, Parent, delegates};
 use self::review::Review;
 use self::supervise::Served;
 use crate::error::{Error, Result};
@@ -147,11 +149,22 @@ fn run_policy(
     };
     let (uid, gid) = stockade_sandbox::box_ids();
     let missing = args.review.then(|| review::missing_folders(&policy));
-    let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
+    let heritage = order.and_then(|order| order.heritage.as_ref());
+    let is_delegate = order.is_some_and(|order| order.is_delegate);
+    let mut survey = match is_delegate {
+        true => delegates::survey_own(policy, caller)?,
+        false => stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?,
+    };
     survey.review = args.review;
-    let mut read = sources::read(&mut survey, caller)?;
+    let mut read = sources::read(&mut survey, caller, heritage.map_or(&[], |it| &it.keys))?;
     survey.env.append(&mut read.env);
-    let boxes = tools::Boxes::plan(&mut survey, &read, caller, level)?;
+    let boxes = match heritage {
+        Some(heritage) => tools::Boxes::inherit(&survey.rules.policy, &heritage.tools, level),
+        None => tools::Boxes::plan(&mut survey, &read, caller, level)?,
+    };
+    if heritage.is_none() {
+        delegates::settle(&mut survey, caller, Purpose::Run)?;
+    }
     order.inspect(|order| tools::shield(&mut survey.rules, &order.shielded));
     let (authority, extra_roots) = certificates::prepare(&mut survey, caller)?;
     survey.drop_guards()?;
@@ -162,7 +175,7 @@ fn run_policy(
             word.display()
         )
     }));
-    if !args.quiet {
+    if !args.quiet && heritage.is_none() {
         args.manifest.grants.warn_of_keys();
         survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     }
@@ -178,7 +191,7 @@ fn run_policy(
         }
     };
     desk::check_approver(&survey.rules, caller)?;
-    let leak = watch::read(&survey.rules.policy, caller)?;
+    let leak = watch::read(&survey.rules.policy, caller, heritage.and_then(|it| it.leak_index.as_ref()))?;
     let published = publish(&survey.rules.policy)?;
     let store = Store::new(&caller.state_dir());
     let mut writer = store.create(survey.rules.policy.limits.max_record_mb << 20)?;
@@ -206,6 +219,9 @@ fn run_policy(
     if let Some(order) = order {
         child::report(|| Report::Started(id.clone()));
         order.tool.clone().into_iter().for_each(|table| gate.reword_fixes(tools::rewording(table)));
+        if is_delegate {
+            gate.reword_fixes(delegates::rewording(&survey.rules.policy));
+        }
         gate.label(&order.labels);
         gate.spend_from(&order.pools, &store)?;
     }
@@ -213,16 +229,30 @@ fn run_policy(
         gate.keep_spend(store.ledger(name, &id));
     }
 
-    let sources::Read { keys, tool_keys, secrets, company, .. } = read;
+    let sources::Read { keys, tool_keys, secrets, company, known, .. } = read;
     let boxes = boxes.of_run(&id, args.trace.as_ref().map(|path| caller.cwd.join(path)), order);
-    let tools = Tools { keys: tool_keys, cwd: survey.cwd.clone(), boxes: Some(boxes.clone()) };
+    let own = Parent {
+        gate: gate.clone(),
+        store,
+        id: id.clone(),
+        folder: folder.clone(),
+        cwd: caller.cwd.clone(),
+        quiet: args.quiet,
+        keys: known,
+        leak: leak.clone(),
+        tools: boxes.clone(),
+    };
+    let family = Family::new(own, order)?;
+    let delegates = Some(Box::new(delegates::Starter(family.clone())) as _);
+    let tools = Tools { delegates, keys: tool_keys, cwd: survey.cwd.clone(), boxes: Some(boxes.clone()) };
     let served = Served {
         published,
         setup: Setup { token, keys, secrets, authority, extra_roots, company, leak, tools },
     };
-    let site = desk::Site { id: id.clone(), folder, caller: caller.clone() };
+    let site = desk::Site { id: id.clone(), folder, caller: caller.clone(), family: Some(family.clone()) };
     let end = supervise::supervise(starting, &survey, program, &gate, served, site, level);
     boxes.finish(args.quiet);
+    family.finish();
     drop(scratch);
     let mut end = end.unwrap_or_else(|error| End::failed(ERROR, error));
     let held = review.and_then(|review| {
@@ -234,7 +264,8 @@ fn run_policy(
     });
     let interrupt =
         end.interrupt.take().filter(|_| end.status == INTERRUPTED && end.ending == Ending::Signalled);
-    let failed_by_itself = end.ending == Ending::Exited && (1..128).contains(&end.status);
+    let failed_by_itself =
+        heritage.is_none() && end.ending == Ending::Exited && (1..128).contains(&end.status);
     let status = conclude(end, &gate, &id, args.quiet);
     if failed_by_itself && status != LIMIT && level == Observe::Light && gate.denials() == 0 && !args.quiet {
         output::note(&format!(
@@ -328,7 +359,12 @@ fn conclude(mut end: End, gate: &Gate, id: &str, quiet: bool) -> u8 {
         end = End::failed(ERROR, fault);
     }
     if !quiet || matches!(end.ending, Ending::Denied | Ending::Limit) {
-        output::say(&summary::closing(id, &gate.summary()));
+        let mut summary = gate.summary();
+        // A child's denials are in its parent's summary.
+        if !family::ancestors().is_empty() {
+            summary.denied = 0;
+        }
+        output::say(&summary::closing(id, &summary));
     }
     end.message.iter().for_each(|message| output::note(message));
     child::report(|| {

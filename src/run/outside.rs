@@ -101,22 +101,21 @@ impl<'a> Outside<'a> {
         self.is_writable(path) || steps(path).iter().any(in_workspace)
     }
 
-    /// Whether the box can change what is at `path`, or a link on the way there, by itself or through a tool.
+    /// Whether this box or one above it can change what is at `path`, or a link on the way there.
     pub fn is_writable(&self, path: &Path) -> bool {
-        let writable =
-            |real: &Path| self.rules.view.covering(real).is_some_and(|(_, e)| e.place == Place::Write);
-        steps(path).iter().any(|real| writable(real) || self.is_tools(real))
+        let boxes = || super::family::ancestors().iter().chain([self.rules]);
+        steps(path).iter().any(|real| boxes().any(|rules| writes(rules, real)))
     }
+}
 
-    /// What the manifest pulls in is read-only in a tool's box too, unless a grant names it exactly.
-    fn is_tools(&self, real: &Path) -> bool {
-        let policy = &self.rules.policy;
-        let is_guarded =
-            || policy.sources.iter().any(|it| steps(&it.path).pop().is_some_and(|it| it == real));
-        let grants = policy.tools.iter().filter_map(ToolServer::capabilities).flat_map(|own| &own.fs_write);
-        let mut roots = grants.filter_map(|grant| steps(&grant.value).pop());
-        roots.any(|root| root == real || real.starts_with(root) && !is_guarded())
-    }
+/// By itself, or through a tool. What the manifest pulls in is read-only in a tool's box too, unless a grant names
+/// it exactly.
+fn writes(Rules { policy, view, .. }: &Rules, real: &Path) -> bool {
+    let is_guarded = || policy.sources.iter().any(|it| steps(&it.path).pop().is_some_and(|it| it == real));
+    let grants = policy.tools.iter().filter_map(ToolServer::capabilities).flat_map(|own| &own.fs_write);
+    let mut roots = grants.filter_map(|grant| steps(&grant.value).pop());
+    view.covering(real).is_some_and(|(_, entry)| entry.place == Place::Write)
+        || roots.any(|root| root == real || real.starts_with(root) && !is_guarded())
 }
 
 /// The real place of each link on the way to `path`, and then its own.

@@ -31,13 +31,16 @@ pub struct Read {
     pub company: Option<Company>,
     /// The placeholders.
     pub env: Environment,
+    /// For children, so that no command runs again.
+    pub known: Vec<(KeySource, String)>,
     /// Each real value, after what it is.
     values: Vec<(String, String)>,
 }
 
-pub fn read(survey: &mut Survey, caller: &Caller) -> Result<Read> {
+/// `known` holds what a parent has read.
+pub fn read(survey: &mut Survey, caller: &Caller, known: &[(KeySource, String)]) -> Result<Read> {
     let policy = &survey.rules.policy;
-    let mut reader = Reader { rules: &survey.rules, caller, known: Vec::new() };
+    let mut reader = Reader { rules: &survey.rules, caller, known: known.to_vec() };
     let proxy = policy.network.proxy.as_ref().map(|proxy| proxy.value.as_str());
     let company = Company::new(proxy, caller).map_err(|cause| {
         Error::new(cause)
@@ -72,8 +75,12 @@ pub fn read(survey: &mut Survey, caller: &Caller) -> Result<Read> {
             ));
         }
         read.values.push((what, value.clone()));
-        read.env.insert(secret.name.clone().into(), read.secrets.add(secret.clone(), value)?.into());
+        let placeholder = read.secrets.add(secret.clone(), value)?;
+        if !secret.name.is_empty() {
+            read.env.insert(secret.name.clone().into(), placeholder.into());
+        }
     }
+    read.known = reader.known;
     read.hide_holders(survey);
     Ok(read)
 }
@@ -121,21 +128,21 @@ struct Reader<'a> {
     rules: &'a Rules,
     caller: &'a Caller,
     /// A command may ask a person, so each source is read once.
-    known: Vec<Key>,
+    known: Vec<(KeySource, String)>,
 }
 
 impl Reader<'_> {
     /// The value of the first source that is set.
     fn first(&mut self, sources: &[KeySource], what: &str) -> Result<Key> {
         for source in sources {
-            if let Some(key) = self.known.iter().find(|key| key.source == *source) {
-                return Ok(Key { value: key.value.clone(), source: source.clone() });
+            if let Some((_, value)) = self.known.iter().find(|(known, _)| known == source) {
+                return Ok(Key { value: value.clone(), source: source.clone() });
             }
             let failed = |Fault { cause, fix }| {
                 Error::new(format!("cannot read {what} from {}: {cause}", name(source))).hint(fix)
             };
             if let Some(value) = self.value(source).map_err(failed)? {
-                self.known.push(Key { value: value.clone(), source: source.clone() });
+                self.known.push((source.clone(), value.clone()));
                 return Ok(Key { value, source: source.clone() });
             }
         }

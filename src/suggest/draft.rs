@@ -217,6 +217,10 @@ impl<'a> Draft<'a> {
                 }
             }
         }
+        for table in each_table(document.get_mut("delegates")) {
+            let config = table.get_mut("config").and_then(Item::as_value_mut);
+            config.into_iter().try_for_each(|value| rebase("config", value))?;
+        }
         self.document = document;
         Ok(())
     }

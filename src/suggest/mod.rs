@@ -141,16 +141,7 @@ pub fn suggest(request: &Request, caller: &Caller) -> Result<Suggestion> {
                 .to_owned(),
         );
     }
-    reach::narrow(&job, &mut draft)?;
-    requests::narrow(&job, &mut draft)?;
-    let mut suggestions = files::narrow(&job, &mut draft)?;
-    if draft.policy()?.agent.nested == Nested::Mounts {
-        notes.push("there is no exec list, as nested = \"mounts\" cannot enforce one".to_owned());
-    } else if usage.runs.iter().any(|run| run.observe() == Observe::Off) {
-        notes.push("`exec` is unchanged, as a run with observe = \"off\" shows no programs".to_owned());
-    } else if let [first, rest @ ..] = &programs::derive(&job, &mut draft)?[..] {
-        notes.push(format!("no exec entry takes in {}, or {} more that ran", first.display(), rest.len()));
-    }
+    let mut suggestions = narrow(&job, &mut draft, &mut notes)?;
     suggestions.extend(denied::advise(&job, &mut draft, request.include_denied, &mut notes)?);
     suggestions.extend(requests::advise(&job, &mut draft, request.include_denied)?);
     if usage.more_denials {
@@ -167,6 +158,24 @@ pub fn suggest(request: &Request, caller: &Caller) -> Result<Suggestion> {
     draft.load(&manifest)?;
     let original = original.map(|(path, _)| path.to_string_lossy().into_owned());
     Ok(Suggestion { manifest, original, changes: draft.changes, suggestions, notes })
+}
+
+fn narrow(job: &Job, draft: &mut Draft, notes: &mut Vec<String>) -> Result<Vec<Advice>> {
+    if !draft.policy()?.delegates.is_empty() {
+        notes.push("all grants are kept, as a delegate may need them, and has a trace of its own".to_owned());
+        return Ok(Vec::new());
+    }
+    reach::narrow(job, draft)?;
+    requests::narrow(job, draft)?;
+    let suggestions = files::narrow(job, draft)?;
+    if draft.policy()?.agent.nested == Nested::Mounts {
+        notes.push("there is no exec list, as nested = \"mounts\" cannot enforce one".to_owned());
+    } else if job.usage.runs.iter().any(|run| run.observe() == Observe::Off) {
+        notes.push("`exec` is unchanged, as a run with observe = \"off\" shows no programs".to_owned());
+    } else if let [first, rest @ ..] = &programs::derive(job, draft)?[..] {
+        notes.push(format!("no exec entry takes in {}, or {} more that ran", first.display(), rest.len()));
+    }
+    Ok(suggestions)
 }
 
 /// A box whose caller's folder is not granted starts in scratch space, at `/work` or `/work-N`.

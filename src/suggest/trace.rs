@@ -114,6 +114,9 @@ struct Line<'a> {
     program: Cow<'a, str>,
     #[serde(borrow)]
     syscall: Cow<'a, str>,
+    /// Set where the event is a child's, which has a manifest and a trace of its own.
+    #[serde(borrow)]
+    child: Cow<'a, str>,
     quiet: bool,
     truncated: bool,
     status: Option<u8>,
@@ -187,6 +190,7 @@ impl Usage {
                 }
                 _ if self.runs.len() == earlier_runs => break,
                 "exit" => status = line.status,
+                _ if !line.child.is_empty() => {}
                 _ => {
                     // Until its first exec, the process is still stockade.
                     if has_program && !self.running.contains(&*line.program) {
@@ -244,7 +248,7 @@ impl Usage {
             }
             // `*` is a request for the list of models.
             ("allow", "model") if line.target != "*" => _ = self.models.insert(line.target.to_string()),
-            ("deny", "http" | "model" | "tool") => self.refuse(line),
+            ("deny", "http" | "model" | "tool" | "agent") => self.refuse(line),
             ("deny", _) => self.deny(line, path),
             _ => {}
         }

@@ -20,6 +20,7 @@ mod audit;
 mod breaker;
 mod budget;
 mod callers;
+mod delegation;
 mod denials;
 mod examples;
 mod extras;

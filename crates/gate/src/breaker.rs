@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::io;
+use std::sync::OnceLock;
 
 use stockade_policy::{Decision, Found, Host, Labels, Observe, Rules, Subject, Verdict};
 use stockade_record::{Actor, Event};
@@ -47,26 +48,38 @@ impl Gate {
         lock(&self.labels).clone()
     }
 
-    /// Has `news` asked, before each step out, for the labels of other runs that use the same home.
+    /// Has `news` asked, before each step out, for the labels of other runs that use the same home or family.
     pub fn share_labels(&self, news: impl Fn() -> Option<Labels> + Send + Sync + 'static) {
-        let _ = self.shared_labels.set(Box::new(news));
+        self.shared_labels.iter().find(|hook| hook.get().is_none()).map(|hook| hook.set(Box::new(news)));
     }
 
     /// Merges under the lock, so that no other thread decides between the news and its effect.
     fn take_shared_labels(&self) {
-        let Some(news) = self.shared_labels.get() else { return };
-        let mut labels = lock(&self.labels);
-        let Some(more) = news() else { return };
-        let old = labels.clone();
-        labels.merge(&more);
-        let new = labels.clone();
-        drop(labels);
-        self.note_labels(&old, &new);
+        for news in self.shared_labels.iter().filter_map(OnceLock::get) {
+            let mut labels = lock(&self.labels);
+            let Some(more) = news() else { continue };
+            let old = labels.clone();
+            labels.merge(&more);
+            let new = labels.clone();
+            // What came from the home goes to the family, and the other way round.
+            if new != old {
+                self.keep(&new);
+            }
+            drop(labels);
+            self.note_labels(&old, &new);
+        }
+    }
+
+    /// Stops the run if it cannot.
+    fn keep(&self, labels: &Labels) -> bool {
+        let kept = self.keep_labels.iter().filter_map(OnceLock::get).try_for_each(|keep| keep(labels));
+        kept.inspect_err(|cause| self.stop("labels", &format!("cannot keep the labels on disk: {cause}")))
+            .is_ok()
     }
 
     /// Has `keep` called with each change of the labels, before the box can act on what changed them.
     pub fn on_label(&self, keep: impl Fn(&Labels) -> io::Result<()> + Send + Sync + 'static) {
-        let _ = self.keep_labels.set(Box::new(keep));
+        self.keep_labels.iter().find(|hook| hook.get().is_none()).map(|hook| hook.set(Box::new(keep)));
     }
 
     /// A reply from `source` is about to reach the box. If this returns false, it must not.
@@ -82,8 +95,7 @@ impl Gate {
         if merged == *labels {
             return true;
         }
-        if let Some(Err(cause)) = self.keep_labels.get().map(|keep| keep(&merged)) {
-            self.stop("labels", &format!("cannot keep the labels with the persistent home: {cause}"));
+        if !self.keep(&merged) {
             return false;
         }
         let old = std::mem::replace(&mut *labels, merged.clone());

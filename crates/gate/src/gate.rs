@@ -27,10 +27,12 @@ pub struct Gate {
     pub(crate) approvals: Mutex<Approvals>,
     pub(crate) labels: Mutex<Labels>,
     pub(crate) desk: OnceLock<Box<dyn Fn() + Send + Sync>>,
-    pub(crate) keep_labels: OnceLock<KeepLabels>,
-    pub(crate) shared_labels: OnceLock<Box<dyn Fn() -> Option<Labels> + Send + Sync>>,
+    /// For the persistent home, and for the family.
+    pub(crate) keep_labels: [OnceLock<KeepLabels>; 2],
+    pub(crate) shared_labels: [OnceLock<LabelNews>; 2],
 }
 
+type LabelNews = Box<dyn Fn() -> Option<Labels> + Send + Sync>;
 type KeepLabels = Box<dyn Fn(&Labels) -> io::Result<()> + Send + Sync>;
 
 /// A decided step.
@@ -83,8 +85,8 @@ impl Gate {
             abort: OnceLock::new(),
             approvals: Mutex::default(),
             desk: OnceLock::new(),
-            keep_labels: OnceLock::new(),
-            shared_labels: OnceLock::new(),
+            keep_labels: Default::default(),
+            shared_labels: Default::default(),
         };
         gate.note_labels(&Labels::default(), &gate.labels());
         Ok(gate)

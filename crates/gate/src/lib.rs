@@ -3,6 +3,7 @@
 mod approval;
 mod breaker;
 mod budget;
+mod children;
 mod gate;
 mod log;
 mod model;

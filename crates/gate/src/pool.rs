@@ -15,7 +15,7 @@ use stockade_record::{Ledger, Store, Taken};
 
 use crate::gate::{Gate, lock};
 
-/// Where a shared budget is, and how large. Only steps, tokens, money and upload count here.
+/// Where a shared budget is, and how large. Only steps, tokens, money, upload and leaks count here.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pool {
     /// As a message names its owner: `the fleet`.
@@ -24,12 +24,15 @@ pub struct Pool {
     limits: Limits,
     /// Whose spend by day and month it adds to.
     agent: Option<String>,
+    /// How many watched bytes may leave.
+    max_leak: Option<u64>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tally {
     pub(crate) steps: u64,
-    pub(crate) sent: u64,
+    sent: u64,
+    leaked: u64,
     /// Tokens, then money.
     pub(crate) spent: [u64; 2],
     /// The same for calls in flight, by run.
@@ -44,6 +47,7 @@ pub(crate) struct Purse {
     pub(crate) limits: Limits,
     pub(crate) tally: Tally,
     pub(crate) ledger: Option<(String, Ledger)>,
+    max_leak: Option<u64>,
     file: Option<File>,
 }
 
@@ -65,7 +69,7 @@ impl Pool {
     fn holding(tally: &Tally, file: &Path, whose: &str, limits: Limits) -> io::Result<Pool> {
         let made = File::options().write(true).create_new(true).mode(0o600).open(file)?;
         made.write_all_at(&serde_json::to_vec(tally)?, 0)?;
-        Ok(Pool { whose: whose.to_owned(), file: file.into(), limits, agent: None })
+        Ok(Pool { whose: whose.to_owned(), file: file.into(), limits, agent: None, max_leak: None })
     }
 
     fn open(&self) -> io::Result<File> {
@@ -135,7 +139,7 @@ impl Gate {
         let open = |pool: &Pool| {
             let ledger = pool.agent.as_ref().map(|name| (name.clone(), store.ledger(name, &purses.run)));
             let (whose, limits, file) = (Some(pool.whose.clone()), pool.limits.clone(), Some(pool.open()?));
-            Ok(Purse { whose, limits, tally: Tally::default(), ledger, file })
+            Ok(Purse { whose, limits, tally: Tally::default(), ledger, max_leak: pool.max_leak, file })
         };
         let wider = pools.iter().map(open).collect::<io::Result<Vec<_>>>()?;
         purses.all.splice(..0, wider);
@@ -144,14 +148,41 @@ impl Gate {
     }
 
     /// Moves this run's own budget, with what is spent of it, to a new `file`, for its children to spend too.
-    pub fn share_budget(&self, file: &Path, whose: &str, store: &Store) -> io::Result<Pool> {
+    pub fn share_budget(
+        &self,
+        file: &Path,
+        whose: &str,
+        max_leak: Option<u64>,
+        store: &Store,
+    ) -> io::Result<Pool> {
         let purses = &mut lock(&self.spending).purses;
         let own = purses.all.last_mut().ok_or(io::ErrorKind::NotFound)?;
         let pool = Pool::holding(&own.tally, file, whose, own.limits.clone())?;
         own.file = Some(pool.open()?);
         let agent = own.ledger.as_ref().map(|(name, _)| name.clone());
         purses.store = Some(store.clone());
-        Ok(Pool { agent, ..pool })
+        Ok(Pool { agent, max_leak, ..pool })
+    }
+
+    /// Counts `more` watched bytes, if they fit this run's `limit` and each one above it. If not, says why.
+    pub fn may_leak(&self, more: u64, limit: u64) -> Result<(), String> {
+        let counted = lock(&self.spending).purses.with(|all, _| {
+            for Purse { whose, tally, max_leak, .. } in &*all {
+                let limit = if whose.is_some() { max_leak.unwrap_or(u64::MAX) } else { limit };
+                if more > limit.saturating_sub(tally.leaked) {
+                    let of = whose.as_ref().map(|whose| format!(" for {whose}")).unwrap_or_default();
+                    return Err(format!(
+                        "{} have left already, and the leak meter's limit{of} is {limit}",
+                        tally.leaked
+                    ));
+                }
+            }
+            // A run above that watches nothing has no allowance to take from.
+            let meters = all.iter_mut().filter(|purse| purse.whose.is_none() || purse.max_leak.is_some());
+            meters.for_each(|purse| purse.tally.leaked = purse.tally.leaked.saturating_add(more));
+            Ok(())
+        });
+        counted.unwrap_or_else(|cause| Err(format!("they cannot be counted: {cause}")))
     }
 
     /// Whether the box may have sent `total` bytes by the end of its next write. If not, the run is stopped.

@@ -33,6 +33,7 @@ pub struct HomeLabels {
     known: Option<Labels>,
     /// The file's size at the last [`HomeLabels::news`].
     told: u64,
+    is_home: bool,
 }
 
 impl HomeLabels {
@@ -43,7 +44,7 @@ impl HomeLabels {
         let open = || -> io::Result<HomeLabels> {
             let found = found_in(home, rules)?;
             let file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(&path)?;
-            let mut labels = HomeLabels { file, known: None, told: 0 };
+            let mut labels = HomeLabels { file, known: None, told: 0, is_home: true };
             let mut start = rules.labels_at_start();
             start.merge(&found);
             labels.read()?;
@@ -51,6 +52,12 @@ impl HomeLabels {
             Ok(labels)
         };
         open().map(Some).map_err(|cause| unusable(&path, &cause))
+    }
+
+    /// The same kind of file, for a run and its children. The first to open it makes it.
+    pub fn of_family(path: &Path) -> io::Result<HomeLabels> {
+        let file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?;
+        Ok(HomeLabels { file, known: None, told: 0, is_home: false })
     }
 
     /// Adds the labels that the file lacks.
@@ -69,7 +76,7 @@ impl HomeLabels {
         let line = Line { v: VERSION, labels };
         self.file.write_all((serde_json::to_string(&line)? + "\n").as_bytes())?;
         // A home whose first line is lost counts as untrusted anyway, and most runs write no other.
-        if line.labels.private.is_some() || self.known.is_some() {
+        if self.is_home && (line.labels.private.is_some() || self.known.is_some()) {
             self.file.sync_data()?;
         }
         self.known.get_or_insert_default().merge(&line.labels);
@@ -82,7 +89,8 @@ impl HomeLabels {
         if size == std::mem::replace(&mut self.told, size) {
             return None;
         }
-        Some(self.read().ok().and(self.known.clone()).map_or_else(damaged, inherited))
+        let known = self.read().ok().and(self.known.clone());
+        Some(known.map_or_else(damaged, |labels| if self.is_home { inherited(labels) } else { labels }))
     }
 
     fn read(&mut self) -> io::Result<()> {

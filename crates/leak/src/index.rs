@@ -20,6 +20,7 @@ const MAX_BYTES: u64 = 1 << PLACE_BITS;
 const MAX_ENTRIES: usize = 500_000;
 
 /// Fingerprints of the watched files.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Index {
     /// Sorted entries. A fingerprint's high bits choose the shard.
     shards: Vec<Vec<u64>>,

@@ -33,6 +33,10 @@ impl Meter {
         Self { index: Arc::new(index), counted: Arc::default() }
     }
 
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
     /// Distinct watched bytes in all that was committed.
     pub fn total(&self) -> u64 {
         self.counted().len()
@@ -83,12 +87,16 @@ impl Scan {
     /// Counts what is pending unless that would raise the total past `limit`, and says whether it did.
     /// This is one step, so streams on different threads cannot pass the limit together.
     pub fn commit_within(&mut self, limit: u64) -> bool {
+        self.commit_if(|more, total| if more <= limit.saturating_sub(total) { Ok(()) } else { Err(()) })
+            .is_ok()
+    }
+
+    /// As [`Scan::commit_within`], where `fits` judges by what is pending and by the total.
+    pub fn commit_if<E>(&mut self, fits: impl FnOnce(u64, u64) -> Result<(), E>) -> Result<(), E> {
         let mut counted = self.meter.counted();
-        let fits = counted.lacks(&self.work.found) <= limit.saturating_sub(counted.len());
-        if fits {
-            counted.extend(std::mem::take(&mut self.work.found));
-        }
-        fits
+        fits(counted.lacks(&self.work.found), counted.len())?;
+        counted.extend(std::mem::take(&mut self.work.found));
+        Ok(())
     }
 }
 

@@ -133,6 +133,8 @@ impl Policy {
     /// Whether the box may ever do something that `entry` names. Files and programs always count.
     pub(crate) fn may_meet(&self, entry: &Pattern) -> bool {
         matches!(entry.kind(), "read" | "exec")
+            // Any agent may be put in a fleet. One that has delegates most likely means those.
+            || entry.kind() == "agent" && (self.delegates.is_empty() || self.may_start(entry))
             || self.on_denial == OnDenial::Ask && matches!(entry.kind(), "host" | "http")
             || self.ways_out().iter().any(|way| entry.touches(&way.reach))
     }
@@ -186,6 +188,11 @@ impl Rules {
         if flow.assume == Assume::Honest {
             let strangers = outlook.ways.iter().map(|way| &way.reach).filter(is_strangers);
             outlook.untrusted.extend(strangers.map(Reach::to_string));
+        }
+        for delegate in &policy.delegates {
+            let labels = self.labels_from(&Subject::Agent(delegate.name.clone()));
+            outlook.untrusted.extend(labels.untrusted.filter(|_| flow.assume == Assume::Honest));
+            delegate.policy.marks(&mut outlook, flow.assume);
         }
         for causes in [&mut outlook.private, &mut outlook.untrusted] {
             let mut seen = std::collections::BTreeSet::new();

@@ -31,7 +31,7 @@ impl fmt::Display for KeySource {
 /// One `[secrets.NAME]` table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Secret {
-    /// The box's variable that holds the placeholder.
+    /// The box's variable that holds the placeholder. Empty for a parent's secret, which is only scrubbed.
     pub name: String,
     pub from: KeySource,
     /// Where the real value may go. This does not declare them.

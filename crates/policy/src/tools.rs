@@ -9,7 +9,8 @@ use crate::glob::name_matches;
 use crate::{Capabilities, KeySource, Origin, Template, Url};
 
 /// stockade's own tools. They reach nobody, and their words are ours.
-pub const BUILT_IN_TOOLS: [&str; 3] = ["stockade_could", "stockade_denials", "stockade_request"];
+pub const BUILT_IN_TOOLS: [&str; 4] =
+    ["stockade_could", "stockade_denials", "stockade_request", "stockade_delegate"];
 /// No server's tool may start so.
 pub(crate) const RESERVED: &str = "stockade_";
 const SCRIPTS: &[&str] = &[

@@ -156,6 +156,11 @@ pub struct Event<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Box<Inputs>>,
 
+    // `child`, and a denial that was that child's.
+    /// The id of its run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub child: Text<'a>,
+
     // `limit`
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<bool>,

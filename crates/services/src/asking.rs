@@ -37,6 +37,7 @@ impl Client {
         let policy = &shared.gate.rules().policy;
         let can_ask = policy.on_denial == OnDenial::Ask
             || !(policy.ask.is_empty() && policy.flow.private.is_empty() && policy.leak.is_none())
+            || !policy.delegates.is_empty()
             || shared.gate.labels().private.is_some();
         let socket = can_ask.then(|| stream.as_fd().try_clone_to_owned().ok()).flatten();
         Client(socket.map(|socket| Arc::new((socket.into(), shared.listeners.init_pid))))

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use stockade_gate::Actor;
+use stockade_gate::{Actor, Gate};
 use stockade_leak::{Index, Meter, Opaque, Scan};
 use stockade_policy::{Decision, Host, Leak, Subject, Verdict, toml_string};
 use tokio::sync::Semaphore;
@@ -19,6 +19,7 @@ const MAX_SCANS: usize = 2;
 const MAX_INLINE_BYTES: usize = 512;
 
 /// The watched files of one run, and how much of them has left.
+#[derive(Clone)]
 pub struct Watch {
     meter: Meter,
     limit: u64,
@@ -37,26 +38,41 @@ impl Watch {
     /// Reads the watched files, so it must come before the box starts.
     pub fn new(leak: &Leak) -> io::Result<Watch> {
         let roots: Vec<PathBuf> = leak.watch.iter().map(|path| path.value.clone()).collect();
-        let index = Index::build(&roots)?;
+        Ok(Watch::of(Index::build(&roots)?, leak))
+    }
+
+    /// With fingerprints that were taken earlier.
+    pub fn of(index: Index, leak: &Leak) -> Watch {
         let limit = leak.limit(index.bytes());
-        Ok(Watch { meter: Meter::new(index), limit, turns: Arc::new(Semaphore::new(MAX_SCANS)) })
+        Watch { meter: Meter::new(index), limit, turns: Arc::new(Semaphore::new(MAX_SCANS)) }
+    }
+
+    pub fn index(&self) -> &Index {
+        self.meter.index()
+    }
+
+    /// How many watched bytes may leave.
+    pub fn limit(&self) -> u64 {
+        self.limit
     }
 
     /// Counts what `scan` has found if that fits the limit. If not, it is never counted: counted bytes may
     /// leave again, and an approval covers one step.
-    fn weigh(&self, subject: &Subject, scan: &mut Scan, fed: Result<(), Opaque>) -> Option<Decision> {
+    fn weigh(
+        &self,
+        gate: &Gate,
+        subject: &Subject,
+        scan: &mut Scan,
+        fed: Result<(), Opaque>,
+    ) -> Option<Decision> {
         if let Err(opaque) = fed {
             return Some(unreadable(subject, &opaque.to_string()));
         }
-        if scan.commit_within(self.limit) {
-            return None;
-        }
-        let (found, total, limit) = (scan.pending(), self.meter.total(), self.limit);
+        let why = scan
+            .commit_if(|more, _| if more == 0 { Ok(()) } else { gate.may_leak(more, self.limit) })
+            .err()?;
+        let reason = format!("it holds about {} bytes of the watched files, {why}", scan.pending());
         scan.forget();
-        let reason = format!(
-            "it holds about {found} bytes of the watched files, {total} have left already, \
-             and the leak meter's limit is {limit}"
-        );
         let fix = format!("raise the limit in [leak], or {}", exemption(subject));
         Some(decision(Verdict::Ask, reason, Some(fix)))
     }
@@ -87,7 +103,7 @@ pub(crate) fn weigh_name(shared: &Shared, subject: &Subject, host: &Host) -> Opt
     let (name, mut scan) = (host.to_string(), watch.meter.scan());
     // A label holds only 63 characters, so an encoded piece is cut by dots.
     let fed = scan.feed(format!("{name}\0{}", name.replace('.', "")).as_bytes());
-    watch.weigh(subject, &mut scan, fed)
+    watch.weigh(&shared.gate, subject, &mut scan, fed)
 }
 
 /// Meters one whole message. It may wait for a person, and a refusal is recorded.
@@ -120,7 +136,7 @@ impl Tap {
         let job = move || {
             let mut scan = scan?;
             let fed = parts.iter().try_for_each(|part| scan.feed(part));
-            let objection = shared.leak.as_ref()?.weigh(&subject, &mut scan, fed);
+            let objection = shared.leak.as_ref()?.weigh(&shared.gate, &subject, &mut scan, fed);
             Some((scan, objection))
         };
         let done = if is_small {

@@ -43,7 +43,7 @@ use stockade_gate::{Actor, Gate};
 pub use company::*;
 pub use leak::Watch;
 pub use listeners::Listener;
-pub use mcp::{MCP_PATH, ToolBox, ToolBoxes, Tools};
+pub use mcp::{Delegates, Delegation, MCP_PATH, ToolBox, ToolBoxes, Tools};
 pub use page::close_to_boxes;
 pub use relay::Dial;
 pub use route::{Route, Ticket};

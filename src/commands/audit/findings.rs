@@ -5,13 +5,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use stockade_host::{Purpose, Survey};
-use stockade_policy::{
-    Caller, Chosen, Concern, Escape, Origin, Place, Policy, Rights, Risk, printable, shell_word,
-};
+use stockade_policy::{Caller, Chosen, Concern, Escape, Origin, Place, Policy, Risk, printable, shell_word};
 
 use super::{short, survey};
 use crate::error::Result;
 use crate::output;
+use crate::run::family::delegates;
 use crate::run::tools;
 
 type Boxes = BTreeMap<String, Survey>;
@@ -30,31 +29,6 @@ pub(super) fn tool_risks(boxes: &Boxes, caller: &Caller) -> Vec<Risk> {
     found
 }
 
-/// Holds each tool server's box against that of the ceiling's server. One that the ceiling lacks is told elsewhere.
-fn tool_escapes(own: &Policy, ceiling: &Policy, rights: Rights, caller: &Caller) -> Result<Vec<Escape>> {
-    let mut found = Vec::new();
-    if own.tools.is_empty() {
-        return Ok(found);
-    }
-    let boxes = |policy: &Policy| {
-        let mut policy = policy.clone();
-        policy.agent.home = Default::default();
-        tools::foresee(&mut survey(policy, caller, Purpose::Foresee)?, caller)
-    };
-    let (boxes, bounds) = (boxes(own)?, boxes(ceiling)?);
-    for server in &own.tools {
-        let bound = server.bound_in(ceiling).and_then(|bound| bounds.get(&bound.name));
-        let Some((own, bound)) = boxes.get(&server.name).zip(bound) else { continue };
-        // All but the grants is compared with the server's other keys, or with the run's.
-        let (own, mut bound) = (&own.rules, bound.rules.clone());
-        bound.policy = Policy { capabilities: bound.policy.capabilities, ..own.policy.clone() };
-        bound.policy.network.resolve.clone_from(&ceiling.network.resolve);
-        let escapes = own.escapes(&bound, rights).into_iter();
-        found.extend(escapes.map(|it| Escape { reason: in_box_of(&server.name, &it.reason), ..it }));
-    }
-    Ok(found)
-}
-
 fn in_box_of(server: &str, reason: &str) -> String {
     format!("in the box of [tools.{server}]: {reason}")
 }
@@ -66,14 +40,16 @@ pub(super) fn within(policy: Policy, file: &Path, as_json: bool, caller: &Caller
     let files = std::mem::replace(&mut ceiling.sources, policy.sources.clone());
     let mut with_goal = policy.clone();
     with_goal.agent.command = std::mem::take(&mut with_goal.agent.goal_command);
-    let rules = survey(policy, caller, Purpose::Foresee)?.rules;
+    let mut own = survey(policy, caller, Purpose::Foresee)?;
+    delegates::settle(&mut own, caller, Purpose::Foresee)?;
+    let rules = own.rules;
     // A ceiling may offer both the real home and a persistent one, though no box can have both.
     let home = std::mem::take(&mut ceiling.agent.home);
     let mut ceiling = survey(ceiling, caller, Purpose::Foresee)?.rules;
     ceiling.policy.agent.home = home;
-    let rights = if rustix::process::geteuid().is_root() { Rights::Root } else { Rights::User };
+    let rights = delegates::rights();
     let mut escapes = rules.escapes(&ceiling, rights);
-    escapes.extend(tool_escapes(&rules.policy, &ceiling.policy, rights, caller)?);
+    escapes.extend(tools::escapes(&rules.policy, &ceiling.policy, rights, caller)?);
     // A command's program is handed in, and a run with a goal has another.
     if !with_goal.agent.command.is_empty() {
         let mut more = survey(with_goal, caller, Purpose::Foresee)?.rules.escapes(&ceiling, rights);

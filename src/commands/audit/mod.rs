@@ -1,6 +1,7 @@
 //! `stockade audit`: all that a box would permit, and the rule behind each thing.
 
 mod egress;
+mod family;
 mod findings;
 mod flow;
 
@@ -15,6 +16,7 @@ use stockade_policy::{Caller, Grant, Host, Origin, Place, Policy, Risk, Role, pr
 use crate::error::Result;
 use crate::manifest::{ManifestArgs, describe};
 use crate::output;
+use crate::run::family::delegates;
 use crate::run::tools;
 
 /// Lists of names are wrapped at this column.
@@ -52,6 +54,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     }
     let mut foreseen = survey(policy.clone(), caller, Purpose::Foresee)?;
     let boxes = tools::foresee(&mut foreseen, caller)?;
+    delegates::settle(&mut foreseen, caller, Purpose::Foresee)?;
     let mut risks = findings::risks(&foreseen, caller);
     risks.extend(findings::tool_risks(&boxes, caller));
     let breaker = flow::Breaker::of(&foreseen.rules, &stockade_host::home_labels(&foreseen.rules)?);
@@ -189,6 +192,7 @@ fn as_json(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker) -> Value {
         "observe": policy.observe,
         "quiet": flow::patterns(&policy.quiet),
         "tools": flow::tools(policy),
+        "delegates": family::delegates(policy),
         "ask": flow::patterns(&policy.ask),
         "ask_timeout_sec": policy.ask_timeout_sec,
         "approver": policy.approver.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>(),
@@ -292,6 +296,7 @@ fn as_text(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker, cwd: &Path)
         ("Model routes", egress::models_text(policy, cwd)),
         ("Secrets (the box holds placeholders)", egress::secrets_text(policy, cwd)),
         ("Tool servers", flow::tools_text(policy, cwd)),
+        ("Delegates (each within this box)", output::table(&family::rows(policy, "", cwd))),
         ("Approvals", flow::asking_text(policy, cwd)),
         ("Breaker (private data, untrusted words, a way out)", breaker.text(policy, cwd)),
         ("Leak meter", flow::leak_text(policy, cwd)),

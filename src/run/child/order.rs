@@ -12,6 +12,7 @@ use stockade_gate::Pool;
 use stockade_policy::{Caller, Labels, Policy};
 
 use crate::error::{Error, Result};
+use crate::run::family::Heritage;
 
 /// Heads the bytes, whose form may change with each version.
 const HEAD: &str = concat!("stockade order ", env!("CARGO_PKG_VERSION"), "\n");
@@ -39,6 +40,9 @@ pub struct Order {
     pub tool: Option<String>,
     /// The code of every tool, with its table's name.
     pub shielded: Vec<(OsString, String)>,
+    /// What a run hands to a child that is within it.
+    pub heritage: Option<Heritage>,
+    pub is_delegate: bool,
     /// A [`super::Child`] sends the program's standard input after the order, and hears reports.
     pub(in crate::run) attended: bool,
 }
@@ -80,6 +84,8 @@ pub fn receive() -> Result<(Order, File)> {
     let order = Order::decode(&link).filter(is_ours);
     let order =
         order.ok_or_else(|| Error::new("--order is for stockade's own use, and for this very version"))?;
+    let mut order = order;
+    order.heritage.iter_mut().for_each(Heritage::enter);
     if order.attended {
         rustix::stdio::dup2_stdin(super::process::receive_input(&link)?)?;
         super::report::begin(link.try_clone()?);

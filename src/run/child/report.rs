@@ -18,6 +18,8 @@ pub enum Report {
     Started(String),
     /// Finished, printable text for the user. It may name the host's files, so no program may read it.
     Words(String),
+    /// The lines and the title that tell the user of a step that waits. `None`: none waits any more.
+    Notice(Option<(String, String)>),
     /// Comes once and last, when the process is gone, however it ended.
     Ended(Outcome),
 }

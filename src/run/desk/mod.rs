@@ -21,6 +21,7 @@ use stockade_sandbox::Screen;
 use self::approver::Approvers;
 pub use self::approver::check as check_approver;
 use self::notice::Notices;
+use super::family::Family;
 
 /// A step is refused this long before the run's time ends, or a third of that time if less, so that the
 /// program can still say why it failed.
@@ -33,6 +34,7 @@ pub struct Site {
     pub id: String,
     pub folder: PathBuf,
     pub caller: Caller,
+    pub family: Option<Arc<Family>>,
 }
 
 pub struct Desk {
@@ -80,6 +82,7 @@ impl Desk {
     /// Does what is due, and never waits. `deadline` is the end of the run's time.
     pub fn attend(&mut self, deadline: Option<Instant>, screen: Option<Screen>) {
         let shared = &*self.shared;
+        shared.site.family.iter().for_each(|family| self.notices.pass_on(family, screen.clone()));
         let policy = &shared.gate.rules().policy;
         if let Some((deadline, seconds)) = deadline.zip(policy.limits.max_wall_sec) {
             shared.last_call.get_or_init(|| deadline - LAST_WORDS.min(Duration::from_secs(seconds) / 3));
@@ -103,9 +106,10 @@ impl Desk {
         self.notices.attend(shared, screen);
     }
 
-    /// Refuses what still waits, and ends the approvers.
+    /// Ends the children, refuses what still waits, and ends the approvers.
     pub fn close(&mut self) {
         let shared = &*self.shared;
+        shared.site.family.iter().for_each(|family| family.end());
         if shared.listening.set(Err(io::Error::other("it has ended"))).is_ok() {
             return;
         }

@@ -10,6 +10,8 @@ use stockade_sandbox::{Notice, Screen};
 
 use super::{Shared, lock};
 use crate::output;
+use crate::run::child::{self, Report};
+use crate::run::family::{self, Family};
 
 /// The least time between two notices. Steps that come sooner share the next.
 const GAP: Duration = Duration::from_secs(2);
@@ -27,6 +29,9 @@ pub struct Notices {
     last: Option<Instant>,
     /// The terminal that has our last notice.
     screen: Option<Screen>,
+    /// The parent has our last notice.
+    reported: bool,
+    children_wait: bool,
     /// A stream may take no output, and the supervisor must not wait for it.
     writer: Option<JoinHandle<()>>,
 }
@@ -50,18 +55,40 @@ impl Notices {
                 let notice = notice(shared, first, waiting.len() - 1);
                 self.told.extend(due.iter().map(|step| step.step));
                 self.last = Some(Instant::now());
-                self.screen = screen.filter(|_| io::stderr().is_terminal());
-                match self.screen.clone() {
-                    Some(screen) => self.write(move || screen.tell(Some(notice))),
-                    None => self.write(move || output::say(&(notice.lines + "\n"))),
-                }
+                self.show(notice, screen);
             }
             _ if self.told.is_empty() => self.take_back(),
             _ => {}
         }
     }
 
+    /// Tells of the steps that wait in this run's children.
+    pub fn pass_on(&mut self, family: &Family, screen: Option<Screen>) {
+        let is_free = self.writer.as_ref().is_none_or(JoinHandle::is_finished);
+        let notice;
+        (self.children_wait, notice) = family.attend(is_free);
+        match notice {
+            Some(notice) => self.show(notice, screen),
+            None if is_free && self.told.is_empty() => self.take_back(),
+            None => {}
+        }
+    }
+
+    fn show(&mut self, notice: Notice, screen: Option<Screen>) {
+        // A child's own terminal is its parent's program's.
+        self.reported = !family::ancestors().is_empty();
+        self.screen = screen.filter(|_| io::stderr().is_terminal() && !self.reported);
+        match self.screen.clone() {
+            _ if self.reported => {
+                self.write(|| child::report(|| Report::Notice(Some((notice.lines, notice.title)))))
+            }
+            Some(screen) => self.write(move || screen.tell(Some(notice))),
+            None => self.write(move || output::say(&(notice.lines + "\n"))),
+        }
+    }
+
     pub fn finish(mut self) {
+        self.children_wait = false;
         self.take_back();
         let start = Instant::now();
         while self.writer.as_ref().is_some_and(|writer| !writer.is_finished()) && start.elapsed() < LAST_WRITE
@@ -71,7 +98,12 @@ impl Notices {
     }
 
     fn take_back(&mut self) {
-        if let Some(screen) = self.screen.take() {
+        if self.children_wait {
+            return;
+        }
+        if std::mem::take(&mut self.reported) {
+            self.write(|| child::report(|| Report::Notice(None)));
+        } else if let Some(screen) = self.screen.take() {
             self.write(move || screen.tell(None));
         }
     }

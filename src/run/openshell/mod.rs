@@ -52,7 +52,7 @@ pub fn run(policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
     let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
     survey.review = true;
     let passed = std::mem::take(&mut survey.env);
-    let mut read = sources::read(&mut survey, caller)?;
+    let mut read = sources::read(&mut survey, caller, &[])?;
     let level = if args.trace.is_some() { Observe::All } else { survey.rules.policy.observe };
     let boxes = tools::Boxes::plan(&mut survey, &read, caller, level)?;
     let (authority, extra_roots) = certificates::prepare(&mut survey, caller)?;
@@ -62,7 +62,7 @@ pub fn run(policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
     }
     Cli::find(&survey.rules, caller)?;
     desk::check_approver(&survey.rules, caller)?;
-    let leak = watch::read(&survey.rules.policy, caller)?;
+    let leak = watch::read(&survey.rules.policy, caller, None)?;
     let store = Store::new(&caller.state_dir());
     let mut writer = store.create(survey.rules.policy.limits.max_record_mb << 20)?;
     writer.made_from(receipt::inputs(&args, &survey.rules.policy)?);
@@ -90,13 +90,17 @@ pub fn run(policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
             keys: std::mem::take(&mut read.tool_keys),
             cwd: survey.cwd.clone(),
             boxes: Some(boxes.clone()),
+            ..Tools::default()
         },
         authority,
         extra_roots,
         leak,
     };
     let services = Arc::new(Services::new(gate.clone(), std::process::id(), setup));
-    let mut desk = Desk::new(&gate, Site { id: id.clone(), folder: folder.clone(), caller: caller.clone() });
+    let mut desk = Desk::new(
+        &gate,
+        Site { id: id.clone(), folder: folder.clone(), caller: caller.clone(), family: None },
+    );
 
     let ports = local_ports(&survey.rules.policy);
     let ran = session.connect(&folder, &token, &ports, services.clone()).and_then(|mut sandbox| {

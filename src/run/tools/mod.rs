@@ -2,6 +2,7 @@
 
 mod code;
 mod order;
+mod within;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -10,12 +11,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::process::Signal;
 use stockade_host::Survey;
-use stockade_policy::{Caller, Observe, Origin};
+use stockade_policy::{Caller, Observe, Origin, Policy};
 use stockade_services::{ToolBox, ToolBoxes};
 
 pub use self::code::{foresee, shield};
 pub use self::order::rewording;
 use self::order::{Draft, withhold};
+pub use self::within::escapes;
 use super::child::{Child, Order, Report, Streams};
 use super::sources::Read;
 use crate::error::Result;
@@ -25,11 +27,14 @@ use crate::output;
 const MAX_STARTS: usize = 16;
 const MAX_NOTES: usize = 32;
 
+/// The box of one server, or why it never starts.
+pub type Decided = std::result::Result<Order, String>;
+
 /// The boxes of one run's tools.
 #[derive(Default)]
 pub struct Boxes {
-    /// By table. An error is why that server never starts.
-    orders: BTreeMap<String, std::result::Result<Order, &'static str>>,
+    /// By table.
+    orders: BTreeMap<String, Decided>,
     started: Mutex<Vec<Started>>,
     notes: Mutex<Vec<String>>,
 }
@@ -69,12 +74,32 @@ impl Boxes {
         }
         let faults = code::secure(survey, caller, &mut drafts)?;
         let decided = |(draft, fault): (&Draft, Option<_>)| {
-            Ok((draft.table.clone(), fault.map_or(Ok(draft.order()?), Err)))
+            Ok((draft.table.clone(), fault.map(str::to_owned).map_or(Ok(draft.order()?), Err)))
         };
         Ok(Boxes {
             orders: drafts.iter().zip(faults).map(decided).collect::<Result<_>>()?,
             ..Boxes::default()
         })
+    }
+
+    /// For a child, whose servers run the code that its parent settled on before any program ran.
+    pub fn inherit(policy: &Policy, parents: &BTreeMap<String, Decided>, level: Observe) -> Boxes {
+        let decided = |Draft { table, mut rest, .. }| {
+            let theirs =
+                parents.get(&table).cloned().unwrap_or_else(|| Err("its parent has no such server".into()));
+            let order = theirs.map(|Order { policy, cwd, search_path, shielded, .. }| {
+                (rest.policy.agent.command, rest.policy.agent.env) = (policy.agent.command, policy.agent.env);
+                rest.policy.capabilities.fs_hide.extend(policy.capabilities.fs_hide);
+                Order { cwd, search_path, shielded, ..rest }
+            });
+            (table, order)
+        };
+        let drafts = policy.tools.iter().filter_map(|table| Draft::new(policy, table, level));
+        Boxes { orders: drafts.map(decided).collect(), ..Boxes::default() }
+    }
+
+    pub fn decided(&self, table: &str) -> Option<Decided> {
+        self.orders.get(table).cloned()
     }
 
     /// `own` is this run's order. Its tools spend the budgets that it does.
@@ -110,7 +135,7 @@ impl ToolBoxes for Boxes {
             .get(table)
             .ok_or(io::ErrorKind::NotFound)?
             .as_ref()
-            .map_err(|why| io::Error::other(*why))?;
+            .map_err(|why| io::Error::other(why.as_str()))?;
         let mut started = lock(&self.started);
         if started.iter().filter(|started| started.table == table).count() >= MAX_STARTS {
             return Err(io::Error::other(format!("it has ended {MAX_STARTS} times in this run")));

@@ -3,6 +3,7 @@
 //! Rules change their answer only at the paths and names that they hold. So it is enough to ask both sides
 //! about each of those, and about one name that neither holds.
 
+mod family;
 mod files;
 mod flow;
 mod hosts;
@@ -79,7 +80,8 @@ impl Rules {
         let granted = &self.policy.capabilities;
         let devices = granted.devices.iter().map(|name| (Subject::Device(name.value.clone()), &name.origin));
         let ports = granted.publish.iter().map(|port| (Subject::Publish(port.value), &port.origin));
-        for (subject, origin) in devices.chain(ports) {
+        let agents = self.policy.delegates.iter().map(|it| (Subject::Agent(it.name.clone()), &it.origin));
+        for (subject, origin) in devices.chain(ports).chain(agents) {
             if !allows(ceiling, &subject, Found::InBox) {
                 escapes.push(Escape::of(subject, "the ceiling does not declare it", origin));
             }

@@ -138,7 +138,7 @@ fn limit_origin(policy: &Policy, key: &str) -> Option<Origin> {
     }
 }
 
-fn severity(on_denial: OnDenial) -> u8 {
+pub(super) fn severity(on_denial: OnDenial) -> u8 {
     match on_denial {
         OnDenial::Warn => 0,
         OnDenial::Fail | OnDenial::Ask => 1,

@@ -103,6 +103,7 @@ pub(super) const ALL: &[Builtin] = &[
         read_only: false,
         run: |asked| Box::pin(request(asked)),
     },
+    super::delegate::TOOL,
 ];
 
 impl Builtin {

@@ -3,6 +3,7 @@
 mod builtin;
 mod call;
 mod could;
+mod delegate;
 mod endpoint;
 mod link;
 mod remote;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use stockade_policy::{Policy, printable};
 
+pub use self::delegate::{Delegates, Delegation};
 pub(crate) use self::endpoint::answer;
 use self::server::Server;
 use crate::Key;
@@ -33,6 +35,7 @@ pub struct Tools {
     /// Where the program starts, and so where the relative paths in its questions do.
     pub cwd: PathBuf,
     pub boxes: Option<Arc<dyn ToolBoxes>>,
+    pub delegates: Option<Box<dyn Delegates>>,
 }
 
 /// Runs stdio servers, each in a box of its own.
