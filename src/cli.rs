@@ -12,7 +12,7 @@ use crate::commands::{
     profiles, prune, receipt, runs, schema, show, stop, suggest, trace, trust, ui, verify,
 };
 use crate::error::{Error, Result};
-use crate::{output, run};
+use crate::{inner, output, run};
 
 const ERROR: u8 = 2;
 
@@ -107,6 +107,13 @@ pub fn main() -> u8 {
     let first = env::args_os().nth(1).unwrap_or_default();
     // A run's low statuses belong to its program.
     let failure = if first == "run" { run::ERROR } else { ERROR };
+    let fail = |error: Error| {
+        output::note(&error.to_string());
+        failure
+    };
+    if let Some(supervisor) = inner::supervisor(&first) {
+        return caller().and_then(|caller| inner::main(&first, &supervisor, &caller)).unwrap_or_else(fail);
+    }
     // First of all, so that the box holds nothing of the caller's, and is set up while the rest is read.
     let sandbox = (first == "run").then(run::open_sandbox);
     let command = match sandbox {
@@ -120,10 +127,7 @@ pub fn main() -> u8 {
             return if usage.use_stderr() { failure } else { 0 };
         }
     };
-    result.unwrap_or_else(|error| {
-        output::note(&error.to_string());
-        failure
-    })
+    result.unwrap_or_else(fail)
 }
 
 fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>) -> Result<u8> {

@@ -1,7 +1,7 @@
 //! The program's environment: a little of the caller's, ours, and then the manifest's.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::net::Ipv4Addr;
 
 use stockade_host::Survey;
@@ -66,6 +66,13 @@ pub fn at_address(
     let own = agent.env.iter().map(|(name, value)| Ok((name.into(), value.expand(&known)?)));
     let mut own: Environment = own.collect::<Result<_>>()?;
     env.append(&mut own);
+    // It comes last, where it slows the search for no other program.
+    if let Some(folders) = env.get_mut(OsStr::new("PATH"))
+        && !survey.rules.is_bare()
+        && !crate::inner::is_on(folders)
+    {
+        folders.extend([":", crate::inner::FOLDER].map(OsStr::new));
+    }
     Ok(env)
 }
 

@@ -11,7 +11,7 @@ use stockade_sandbox::{BoxFiles, Call, FileUse, Request, Use};
 use super::lookup::{Access, Lookup, lookup};
 use super::observe::SharedNotes;
 
-const MAX_RUN_LATER: usize = 1024;
+pub const MAX_RUN_LATER: usize = 1024;
 const MAX_RECENT: usize = 64;
 
 #[derive(Clone)]

@@ -9,6 +9,7 @@ mod environment;
 pub mod family;
 mod files;
 mod held;
+mod inner;
 mod keys;
 mod labels;
 mod lookup;
@@ -34,7 +35,7 @@ use stockade_gate::{Ending, Gate, Start};
 use stockade_host::{CommandError, Purpose, Survey};
 use stockade_policy::{Backend, Caller, Observe, OnDenial, Policy, Source, Template};
 use stockade_record::{Store, Trace};
-use stockade_sandbox::{Interrupt, Plan, Sandbox};
+use stockade_sandbox::{ITSELF, Interrupt, Plan, Sandbox};
 use stockade_services::{Setup, Tools};
 
 use self::child::{Order, Outcome, Report};
@@ -139,7 +140,7 @@ fn run_policy(
     order: Option<&Order>,
 ) -> Result<u8> {
     let level = if args.trace.is_some() || policy.sees(Observe::All) { Observe::All } else { policy.observe };
-    let sandbox = match policy.agent.backend {
+    let mut sandbox = match policy.agent.backend {
         Backend::Native => sandbox?,
         Backend::Landlock => {
             drop(sandbox);
@@ -147,15 +148,19 @@ fn run_policy(
         }
         other => return Err(Error::new(format!("a box on the {other} backend cannot be started from here"))),
     };
+    if let Some(tree) = order.and_then(|order| order.tree.as_ref()) {
+        sandbox.take_from(tree)?;
+    }
     let (uid, gid) = stockade_sandbox::box_ids();
     let missing = args.review.then(|| review::missing_folders(&policy));
     let heritage = order.and_then(|order| order.heritage.as_ref());
     let is_delegate = order.is_some_and(|order| order.is_delegate);
-    let mut survey = match is_delegate {
-        true => delegates::survey_own(policy, caller)?,
-        false => stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?,
+    let mut survey = match order.and_then(|order| order.surveyed.as_ref()) {
+        Some(surveyed) => surveyed.survey(policy, caller),
+        None if is_delegate => delegates::survey_own(policy, caller)?,
+        None => stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?,
     };
-    survey.review = args.review;
+    survey.review |= args.review;
     let mut read = sources::read(&mut survey, caller, heritage.map_or(&[], |it| &it.keys))?;
     survey.env.append(&mut read.env);
     let boxes = match heritage {
@@ -181,14 +186,12 @@ fn run_policy(
     }
     let program = &match survey.program.clone() {
         Ok(program) => program,
-        Err(error) => {
-            output::note(&error.to_string());
-            return Ok(match error {
-                CommandError::NotFound { .. } => NOT_FOUND,
-                CommandError::NotExecutable { .. } => NOT_EXECUTABLE,
-                CommandError::Missing => ERROR,
-            });
+        Err(CommandError::NotFound { command, .. })
+            if command == Path::new("stockade") && !survey.rules.is_bare() =>
+        {
+            ITSELF.into()
         }
+        Err(error) => return Ok(cannot_start(&error)),
     };
     desk::check_approver(&survey.rules, caller)?;
     let leak = watch::read(&survey.rules.policy, caller, heritage.and_then(|it| it.leak_index.as_ref()))?;
@@ -275,6 +278,16 @@ fn run_policy(
     held.iter().for_each(|words| output::note(words));
     interrupt.into_iter().for_each(Interrupt::pass_on);
     Ok(status)
+}
+
+/// Says why, and gives the exit status.
+pub fn cannot_start(error: &CommandError) -> u8 {
+    output::note(&error.to_string());
+    match error {
+        CommandError::NotFound { .. } => NOT_FOUND,
+        CommandError::NotExecutable { .. } => NOT_EXECUTABLE,
+        CommandError::Missing => ERROR,
+    }
 }
 
 fn with_cure(error: stockade_sandbox::Error) -> Error {
@@ -368,8 +381,11 @@ fn conclude(mut end: End, gate: &Gate, id: &str, quiet: bool) -> u8 {
     }
     end.message.iter().for_each(|message| output::note(message));
     child::report(|| {
-        let (run, labels, denials) = (Some(id.to_owned()), gate.labels(), gate.summary().denials);
-        Report::Ended(Outcome { run, status: end.status, ending: Some(end.ending), labels, denials })
+        let (run, labels, summary) = (Some(id.to_owned()), gate.labels(), gate.summary());
+        let limit = summary.limits.iter().rfind(|_| end.ending == Ending::Limit);
+        let words = limit.map(|limit| format!("{} ({})", limit.reason, limit.key)).or(end.message);
+        let denials = summary.denials;
+        Report::Ended(Outcome { run, status: end.status, ending: Some(end.ending), labels, denials, words })
     });
     end.status
 }

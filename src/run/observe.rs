@@ -59,6 +59,7 @@ pub struct Watcher {
     pub files: Files,
     pub gate: Arc<Gate>,
     pub services: Arc<Services>,
+    pub runs: Arc<super::inner::Runs>,
     pub started: SystemTime,
     /// Whether `ask` names any program.
     pub asks: bool,
@@ -302,6 +303,9 @@ impl Watcher {
             Ok(target) => target,
             Err(error) => return fail_with(&error),
         };
+        if target.path == Path::new(stockade_sandbox::SUPERVISOR) {
+            return self.observer.join(call).map(|client| self.runs.serve(actor.clone(), client)).into();
+        }
         let subject = Subject::Socket(target.path.clone());
         let file = match &target.file {
             Ok(file) => file,

@@ -1,7 +1,6 @@
 //! Holds a running box to its limits and guards, and decides how its run ends.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -17,7 +16,9 @@ use stockade_policy::{Limits, Observe, OnDenial, Place, Subject, printable};
 use stockade_sandbox::{BoxFiles, Handles, Happening, Meter, Running, Starting, Status};
 use stockade_services::{Services, Setup};
 
+use super::child::{self, Report};
 use super::desk::{Desk, Site};
+use super::family::{Family, ancestors};
 use super::files::Files;
 use super::observe::{SCRIPT_HEAD_BYTES, SharedNotes, Watcher};
 use super::{DENIED, ERROR, End, INTERRUPTED, LIMIT, NOT_EXECUTABLE, NOT_FOUND, with_cure};
@@ -62,6 +63,7 @@ pub fn supervise(
         gate.abort_with(starting.killer()?);
     }
     let watch = survey.watch(&site.folder)?;
+    let family = site.family.clone().ok_or_else(|| Error::new("a box on this machine needs its family"))?;
     let desk = Desk::new(gate, site);
     let (running, handles) = match connect(starting, &services, published) {
         Ok(started) => started,
@@ -78,7 +80,7 @@ pub fn supervise(
         }
     };
     // Init ends when the dialer is dropped, so that is kept.
-    let Handles { observer, files, meter, dns, dialer: _dialer, .. } = handles;
+    let Handles { observer, files, meter, dns, tree, dialer: _dialer, .. } = handles;
     for folder in watch.folders() {
         // Without the signal, the guard still looks at each tick.
         let _ = running.watch_folder(folder);
@@ -89,13 +91,15 @@ pub fn supervise(
         files: Files { tree: files.clone(), gate: gate.clone(), notes: notes.clone(), level },
         gate: gate.clone(),
         services: services.clone(),
+        runs: super::inner::Runs::new(gate.clone(), family.clone(), tree, survey.env.clone()),
         started: SystemTime::now(),
         asks: super::held::any_asks(&gate.rules().policy),
     };
     let limits = &gate.rules().policy.limits;
     let deadline =
         limits.max_wall_sec.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
-    let mut supervisor = Supervisor { gate, limits, running, watch, desk, notes, deadline, undone: 0 };
+    let mut supervisor =
+        Supervisor { gate, family: &family, limits, running, watch, desk, notes, deadline, undone: 0 };
     // The program's exec has waited for the observer, so all of the above is in place before it runs.
     let observing = hand_over.send(watcher);
     let end = observing
@@ -130,6 +134,7 @@ fn connect(
 
 struct Supervisor<'a> {
     gate: &'a Gate,
+    family: &'a Family,
     limits: &'a Limits,
     running: Running,
     watch: Watch,
@@ -150,7 +155,7 @@ impl Supervisor<'_> {
         files: BoxFiles,
     ) -> Result<End> {
         let (mut next_guard, mut next_measure) = (Instant::now() + TICK, Instant::now() + self.gap(0));
-        let mut kill_at = None;
+        let (mut kill_at, mut frozen) = (None, false);
         loop {
             let next = next_guard.min(next_measure);
             let patience = next.saturating_duration_since(Instant::now());
@@ -160,15 +165,19 @@ impl Supervisor<'_> {
                 Happening::FolderChanged => next_guard = Instant::now(),
                 Happening::Terminate => kill_at = kill_at.or(Some(Instant::now() + GRACE)),
                 Happening::OutputFull => return Ok(Limit::Output.stop(self.gate)),
-                Happening::NotStarted(errno) => return Ok(not_started(program, errno)),
+                Happening::NotStarted(errno) => return Ok(not_started(program, errno, &files)),
                 Happening::Ended(status) if kill_at.is_some() => {
                     return Ok(End::new(code(status), Ending::Stopped));
                 }
                 Happening::Ended(status) => return Ok(self.ended(status, &meter)),
             }
+            if std::mem::replace(&mut frozen, self.running.is_frozen()) != frozen {
+                self.family.hold(frozen, 3 * TICK);
+            }
             let now = Instant::now();
             if now >= next_guard {
                 next_guard = now + TICK;
+                self.running.hold(self.family.is_held());
                 self.desk.attend(self.deadline, self.running.screen());
                 if self.running.got_interrupt() && self.notes.lock().command_waits {
                     return Ok(End::new(INTERRUPTED, Ending::Signalled));
@@ -195,7 +204,7 @@ impl Supervisor<'_> {
     /// Gives the time until the next measurement, or the end if a limit is passed.
     fn measure(&self, meter: &mut Meter) -> std::result::Result<Duration, End> {
         let Limits { max_memory_mb, max_cpu_sec, max_processes, .. } = *self.limits;
-        let usage = meter.measure(max_memory_mb << 20);
+        let usage = self.family.usage(max_memory_mb << 20, |room| meter.measure(room));
         if usage.memory_bytes > max_memory_mb << 20 {
             return Err(Limit::Memory.stop(self.gate));
         } else if usage.cpu >= Duration::from_secs(max_cpu_sec) {
@@ -271,8 +280,13 @@ impl Supervisor<'_> {
     /// The program ended by itself, though perhaps because the kernel held it to a limit.
     fn ended(&self, status: Status, meter: &Meter) -> End {
         let file_bytes = self.limits.max_file_mb << 20;
-        let is_full =
-            |path: &std::path::PathBuf| path.symlink_metadata().is_ok_and(|file| file.len() == file_bytes);
+        // The status must tell a box nothing about the host's other files.
+        let view = &ancestors().first().unwrap_or(self.gate.rules()).view;
+        let is_granted =
+            |path: &Path| view.covering(path).is_some_and(|(_, entry)| entry.place == Place::Write);
+        let is_full = |path: &std::path::PathBuf| {
+            is_granted(path) && path.symlink_metadata().is_ok_and(|file| file.len() == file_bytes)
+        };
         match status {
             Status::Exited(0) => End::new(0, Ending::Exited),
             _ if meter.scratch_bytes() > self.limits.max_memory_mb << 20 => Limit::Memory.stop(self.gate),
@@ -294,8 +308,12 @@ impl Supervisor<'_> {
         backlog.inspect(|backlog| backlog.clear());
         let by_itself = matches!(end.ending, Ending::Exited | Ending::Signalled);
         let late = self.guard_repositories().or_else(|| self.faults());
-        let Supervisor { gate, running, watch, desk, notes, deadline, .. } = self;
-        for flagged in watch.finish(&Vec::from_iter(std::mem::take(&mut notes.lock().run_later))) {
+        let Supervisor { gate, family, running, watch, desk, notes, deadline, .. } = self;
+        let written = Vec::from_iter(&family.take_written() | &notes.lock().run_later);
+        if watch.is_idle() {
+            child::report(|| Report::Written(written.iter().map(Into::into).collect()));
+        }
+        for flagged in watch.finish(&written) {
             gate.flag(&flagged.path, &flagged.reason);
         }
         let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now()).max(LAST_OUTPUT);
@@ -354,15 +372,15 @@ fn code(status: Status) -> u8 {
     }
 }
 
-fn not_started(program: &Path, errno: i32) -> End {
+fn not_started(program: &Path, errno: i32, files: &BoxFiles) -> End {
     let error =
         Error::new(format!("cannot start {}: {}", program.display(), io::Error::from_raw_os_error(errno)));
     if Errno::from_raw_os_error(errno) != Errno::NOENT {
         return End::failed(NOT_EXECUTABLE, error);
     }
     // The program itself was found, so what is missing is what runs it.
-    let mut head = Vec::new();
-    let _ = File::open(program).and_then(|file| file.take(SCRIPT_HEAD_BYTES).read_to_end(&mut head));
+    let file = stockade_policy::resolve(program, true, |step| Ok(files.read_link(step)));
+    let head = file.and_then(|file| files.head(&file, SCRIPT_HEAD_BYTES)).unwrap_or_default();
     let hint = match stockade_host::interpreter(&head) {
         Some((path, _)) => {
             format!("its `#!` line names {}, which is not there", printable(&path.to_string_lossy()))

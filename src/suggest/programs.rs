@@ -44,6 +44,7 @@ pub fn derive(job: &Job, draft: &mut Draft) -> Result<Vec<PathBuf>> {
     let ran = job.usage.paths.iter().filter(|(_, used)| used.ran).map(|(path, _)| Path::new(path));
     let running = job.usage.running.iter().map(Path::new).filter(|path| path.is_absolute() && path.is_file());
     let mut left: BTreeSet<&Path> = ran.chain(running).collect();
+    left.remove(Path::new(stockade_sandbox::ITSELF));
     if let Some(inherited) = listing(None) {
         left.retain(|path| !lists(&inherited, path));
     }

@@ -130,7 +130,11 @@ fn an_excess_is_named_before_any_program_starts_and_in_audit() {
     child(&world, "kid", "");
     world.sh(&["--review"], "true").ok();
     world.manifest(KID);
-    world.sh(&["--backend", "landlock"], "true").output().code(125).stderr_has("cannot enforce `[delegates]`");
+    world
+        .sh(&["--backend", "landlock"], "true")
+        .output()
+        .code(125)
+        .stderr_has("cannot enforce `[delegates]`");
 }
 
 #[test]

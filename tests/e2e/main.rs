@@ -33,6 +33,7 @@ mod harness;
 mod held;
 mod hosts;
 mod init;
+mod inner;
 mod inspect;
 mod kernel;
 mod leak;

@@ -185,8 +185,7 @@ pub(crate) fn start_folder(layout: &mut Layout, policy: &Policy) -> PathBuf {
 }
 
 /// Whether a file at this path, relative to the home, lands in the box's own home and covers nothing.
-pub(crate) fn can_hold(layout: &Layout, file: &Path) -> bool {
-    let view = &layout.view;
+pub(crate) fn can_hold(view: &View, file: &Path) -> bool {
     let path = view.home.join(file);
     let is_own = |(root, entry): (&Path, &stockade_policy::Entry)| {
         root == view.home && matches!(entry.place, Place::Scratch | Place::Kept(_))
@@ -226,7 +225,7 @@ pub fn kept_file(view: &View, file: &Path) -> Result<Option<Vec<u8>>, Error> {
 pub(crate) fn check_files(layout: &Layout, agent: &Agent) -> Result<(), Error> {
     let files = agent.files.keys().map(|file| ("files", file));
     let mut all = files.chain(agent.settings.keys().map(|file| ("settings", file)));
-    let Some((key, file)) = all.find(|(_, file)| !can_hold(layout, file)) else { return Ok(()) };
+    let Some((key, file)) = all.find(|(_, file)| !can_hold(&layout.view, file)) else { return Ok(()) };
     let path = layout.view.home.join(file);
     let cause = match layout.view.covering(&path).filter(|_| !layout.view.leads_to_entry(&path)) {
         Some((root, entry)) => {

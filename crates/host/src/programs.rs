@@ -78,7 +78,9 @@ fn name_of(path: &Path) -> String {
 impl List<'_, '_> {
     fn add_grant(&mut self, Grant { value: path, origin }: &Grant<PathBuf>) -> Result<(), Error> {
         let fault = if is_bare(path) {
-            (!self.add_named(path, origin, &name_of(path))).then_some("is not on the box's PATH")
+            // Every box has its own stockade.
+            (!self.add_named(path, origin, &name_of(path)) && path != Path::new("stockade"))
+                .then_some("is not on the box's PATH")
         } else {
             let found = self.layout.disk.resolve_trusted(path)?;
             if self.add_found(path, &found, origin, &name_of(path)) {

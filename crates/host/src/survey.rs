@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Caller, Entry, Origin, Place, Policy, Rules};
+use stockade_policy::{Caller, Entry, Origin, Place, Policy, Rules, View};
 
 use crate::disk::Disk;
 use crate::git::{self, Repository};
@@ -116,12 +116,7 @@ pub fn survey(
 
     layout.warnings.extend(policy.idle_entries());
     home::check_files(&layout, &policy.agent)?;
-    // npm looks for updates unless this file is recent, and in a fresh home that would be a denial each run.
-    let home_files = [(".gitconfig", git::HOME_CONFIG), (".npm/_update-notifier-last-checked", b"")]
-        .map(|(path, content)| (PathBuf::from(path), content.to_vec()))
-        .into_iter()
-        .filter(|(path, _)| home::can_hold(&layout, path) && !policy.agent.files.contains_key(path))
-        .collect();
+    let home_files = home_files(&layout.view, &policy);
     let mut survey = Survey {
         cwd,
         warnings: layout.warnings,
@@ -143,4 +138,13 @@ pub fn survey(
         crate::bare::adapt(&mut survey, &disk, purpose)?;
     }
     Ok(survey)
+}
+
+pub(crate) fn home_files(view: &View, policy: &Policy) -> Vec<(PathBuf, Vec<u8>)> {
+    // npm looks for updates unless this file is recent, and in a fresh home that would be a denial each run.
+    [(".gitconfig", git::HOME_CONFIG), (".npm/_update-notifier-last-checked", b"")]
+        .map(|(path, content)| (PathBuf::from(path), content.to_vec()))
+        .into_iter()
+        .filter(|(path, _)| home::can_hold(view, path) && !policy.agent.files.contains_key(path))
+        .collect()
 }

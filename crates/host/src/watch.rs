@@ -101,6 +101,11 @@ impl Watch {
         self.git.folders()
     }
 
+    /// Whether it looks after no folder of the host's.
+    pub fn is_idle(&self) -> bool {
+        self.roots.is_empty()
+    }
+
     /// Takes back changes that would make the host's git run something.
     pub fn check(&mut self) -> Vec<Undone> {
         self.git.check()

@@ -34,6 +34,9 @@ impl Origin {
     /// Of the empty file that a box finds in place of its trace.
     pub const TRACE: Origin = Origin::BuiltIn(Cow::Borrowed("the trace"));
 
+    /// Of a name that a child asks for, and that reaches no further than its parent's wildcard does.
+    pub const UNDER_WILDCARD: Origin = Origin::BuiltIn(Cow::Borrowed("a wildcard of the parent's"));
+
     pub(crate) fn is_built_in(&self) -> bool {
         matches!(self, Origin::BuiltIn(_))
     }

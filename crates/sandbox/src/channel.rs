@@ -30,6 +30,8 @@ pub(crate) struct Mapped {
 pub(crate) enum Next<B> {
     /// For a root caller, carries the mounts of the lower folder and of the layer. Init replies with a [`Report`].
     Overlay(Overlay),
+    /// Carries the tree of the box's parent.
+    Parent,
     Build(B),
 }
 

@@ -140,7 +140,7 @@ fn file_rules(plan: &Plan) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
         Some(listed) => {
             let loaders =
                 listed.iter().filter_map(|program| loader_of(program)).chain(LOADERS.map(PathBuf::from));
-            listed.iter().cloned().chain(loaders).collect()
+            listed.iter().cloned().chain(loaders).chain([crate::ITSELF.into()]).collect()
         }
     };
     rules.extend(programs.into_iter().map(|program| (program, Execute.into())));

@@ -9,12 +9,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::{Channel, Descriptors};
-use crate::{movable, network};
+use crate::{family, movable, network};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Errand {
     TcpSocket { v6: bool },
     MakeMovable(OsString),
+    Namespaces,
 }
 
 /// In init: does one errand, and says whether it succeeded.
@@ -25,6 +26,9 @@ pub(crate) fn serve(channel: &Channel) -> io::Result<()> {
             channel.send(&socket.is_ok(), socket.as_ref().ok().map(AsFd::as_fd).as_slice())
         }
         Errand::MakeMovable(path) => channel.send(&movable::make_movable(Path::new(&path)).is_ok(), &[]),
+        Errand::Namespaces => {
+            channel.send(&true, &Vec::from_iter(family::namespaces().iter().map(AsFd::as_fd)))
+        }
     }
 }
 

@@ -18,7 +18,7 @@ use crate::error::{Result, Step};
 use crate::overlay::Overlay;
 use crate::probe::Layer;
 use crate::running::Status;
-use crate::{errands, identity, mounts, network, program, sys, tree};
+use crate::{errands, family, identity, mounts, network, program, sys, tree};
 
 const NAME: &std::ffi::CStr = c"stockade-init";
 /// A process can arrange its own SIGCONT, so a frozen box is stopped again this often.
@@ -49,6 +49,7 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
     let segments =
         File::open("/proc/sysvipc/shm").or_else(|_| File::open("/dev/null")).step("open /dev/null")?;
     identity::forbid_gains().needs(Layer::Namespaces, "drop capabilities")?;
+    let itself = family::own_program();
 
     let Mapped { root } = channel.receive().step("receive the box's ids")?.0;
     if let Some(ids) = root {
@@ -56,10 +57,14 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
     }
     let umask = process::umask(Mode::empty());
     let mut builder = mounts::Builder::new()?;
+    itself.map(|mount| builder.add_itself(&mount)).transpose().step("put stockade in the box")?;
 
     let (build, mut fds) = loop {
         match channel.receive::<Next<Build>>().step("receive the plan")? {
             (Next::Build(build), fds) => break (build, fds),
+            (Next::Parent, mut fds) => {
+                fds.take().and_then(|tree| builder.take_from(tree)).step("take the parent's files")?;
+            }
             (Next::Overlay(overlay), fds) => {
                 let mounted = add_overlay(&mut builder, overlay, root.map(|_| fds)).step("mount an overlay");
                 channel.send(&Report::Overlaid(mounted.err()), &[]).step("reach the supervisor")?;

@@ -17,6 +17,7 @@ use crate::bare::{self, Bare, Members, Sockets, Tree};
 use crate::channel::{Build, Channel, Mapped, Next, Report};
 use crate::errands::Errands;
 use crate::error::{Error, Result, Step};
+use crate::family::MountTree;
 use crate::files::BoxFiles;
 use crate::filter::Filter;
 use crate::identity::{self, Idmaps};
@@ -41,6 +42,7 @@ pub struct Sandbox {
     gateway: Ipv4Addr,
     idmapped: bool,
     bare: bool,
+    has_parent: bool,
 }
 
 /// A box that is being built.
@@ -57,6 +59,7 @@ pub struct Handles {
     pub files: BoxFiles,
     pub meter: Meter,
     pub dialer: Dialer,
+    pub tree: MountTree,
     /// A bare box has none, and asks for names over TCP.
     pub dns: Option<UdpSocket>,
     /// The listener for each `Socket` mount.
@@ -99,8 +102,15 @@ impl Sandbox {
         } else {
             forked.needs(Layer::Namespaces, "make a user namespace")
         }?;
-        let sandbox =
-            Self { pid, pidfd, channel, gateway, idmapped: !bare && identity::caller_is_root(), bare };
+        let sandbox = Self {
+            pid,
+            pidfd,
+            channel,
+            gateway,
+            idmapped: !bare && identity::caller_is_root(),
+            bare,
+            has_parent: false,
+        };
         drop(theirs);
         sandbox.move_to_another_core();
         // Each of the box's connections takes descriptors of ours.
@@ -121,6 +131,12 @@ impl Sandbox {
             Report::Overlaid(Some(error)) | Report::Failed(error) => Err(error),
             _ => Err(Error::new("mount an overlay", io::Error::other("the box gave no answer"))),
         }
+    }
+
+    /// Takes the plan's `System` and `Host` mounts from a [`MountTree::copy`], in place of the host.
+    pub fn take_from(&mut self, tree: impl AsFd) -> Result<()> {
+        self.has_parent = true;
+        self.channel.send(&Next::<()>::Parent, &[tree.as_fd()]).map_err(|error| self.why_gone(error))
     }
 
     /// Hands over the plan and this process's standard streams, and returns while the box is built.
@@ -147,7 +163,7 @@ impl Sandbox {
         if self.idmapped {
             let mut idmaps = Idmaps::default();
             let mounts = build.plan.mounts.iter().filter_map(|mount| match &mount.source {
-                Source::Host { writable } => Some((&mount.at, *writable)),
+                Source::Host { writable } if !self.has_parent => Some((&mount.at, *writable)),
                 Source::Kept(ours) | Source::Copy(ours) => Some((ours, true)),
                 _ => None,
             });
@@ -301,7 +317,8 @@ impl Starting {
             threads: HashMap::new(),
         };
 
-        let handles = Handles { observer, files, meter, dialer: Dialer(errands), dns, sockets };
+        let tree = MountTree(errands.clone());
+        let handles = Handles { observer, files, meter, tree, dialer: Dialer(errands), dns, sockets };
         Ok((Running::new(sandbox, streams, input, master).step(step)?, handles))
     }
 }

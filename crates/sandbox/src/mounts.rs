@@ -20,8 +20,8 @@ use crate::error::{Result, Step};
 use crate::overlay::Overlay;
 use crate::plan::{HomeFile, Mount, Nesting, Plan, Source};
 use crate::probe::Layer;
-use crate::sys;
 use crate::tree::{self, DEVICE, READ_ONLY, WRITABLE, below_root};
+use crate::{family, sys};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -58,6 +58,8 @@ pub(crate) struct Builder {
     grounds: Vec<(PathBuf, Ground)>,
     /// Mounted, and waiting for their place in the plan.
     overlays: Vec<(PathBuf, OwnedFd)>,
+    /// The tree that stands in for the host's, if the box is another's child.
+    family: Option<OwnedFd>,
     parts: u32,
     last_parent: Cell<Option<(PathBuf, Rc<OwnedFd>)>>,
 }
@@ -90,6 +92,19 @@ impl Builder {
         let mount = overlay.mount(&lower_name, &layer_name)?;
         self.overlays.push((overlay.at, mount));
         Ok(())
+    }
+
+    pub(crate) fn add_itself(&self, mount: &OwnedFd) -> io::Result<()> {
+        self.attach(mount, Path::new(family::ITSELF))
+    }
+
+    /// As an overlay's folders do, the parent's tree goes into the frame.
+    pub(crate) fn take_from(&mut self, parent: OwnedFd) -> io::Result<()> {
+        let name = self.next_part();
+        make(&self.frame, &name, FileType::Directory)?;
+        tree::attach_at(&parent, &self.frame, &name)?;
+        self.family = Some(parent);
+        family::obey_modes()
     }
 
     /// `host_mount` gives the mount for each `Host`, `Kept` and `Copy` source, in the plan's order.
@@ -138,6 +153,7 @@ impl Builder {
             built,
             grounds: Vec::new(),
             overlays: Vec::new(),
+            family: None,
             parts: 0,
             last_parent: Cell::default(),
         })
@@ -160,6 +176,10 @@ impl Builder {
             (Source::Link(target), Ground::Frame | Ground::Private) => return self.link(at, target),
             (Source::Link(_) | Source::Dev, _) => return Err(Errno::EXIST.into()),
 
+            (Source::System | Source::Host { .. }, _) if let Some(parent) = &self.family => {
+                let writable = *source == Source::Host { writable: true };
+                tree::copy_with(parent, below_root(at), if writable { WRITABLE } else { READ_ONLY })?
+            }
             (Source::System, _) => tree::copy_with(CWD, at, READ_ONLY)?,
             (Source::Device, _) => tree::copy_with(CWD, at, DEVICE)?,
             (Source::Host { writable }, _) => host_mount(at, *writable)?,

@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -149,6 +150,12 @@ impl Observer {
     pub fn divert(&self, socket: &ProgramSocket) -> io::Result<(TcpStream, Answer)> {
         let (stream, errno) = socket.divert(&self.door)?;
         Ok((stream, if errno == 0 { Answer::Done } else { Answer::Fail(errno) }))
+    }
+
+    /// Ends a connect to [`crate::SUPERVISOR`] by putting one of a pair in the socket's place. Gives the other.
+    pub fn join(&self, call: &Call) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        self.listener.put_fd(call.id, theirs.as_fd(), call.descriptor, true).map(|()| ours)
     }
 
     /// Where the box has an overlay.

@@ -86,6 +86,8 @@ pub struct Running {
     asked_to_stop: Option<Instant>,
     got_interrupt: bool,
     frozen: bool,
+    /// Frozen for somebody else's sake.
+    held: bool,
     /// Init has seen every other process end.
     empty: bool,
 }
@@ -122,6 +124,7 @@ impl Running {
             asked_to_stop: None,
             got_interrupt: false,
             frozen: false,
+            held: false,
             empty: false,
         })
     }
@@ -134,6 +137,18 @@ impl Running {
     /// Whether the supervisor got SIGINT. Init passes on no signal until the program's first exec is over.
     pub fn got_interrupt(&self) -> bool {
         self.got_interrupt
+    }
+
+    /// Whether the next [`Running::wait`] suspends this process.
+    pub fn is_frozen(&self) -> bool {
+        self.frozen
+    }
+
+    /// Freezes or thaws the box, while this process goes on.
+    pub fn hold(&mut self, held: bool) {
+        if std::mem::replace(&mut self.held, held) != held {
+            self.order(if held { Order::Freeze } else { Order::Thaw });
+        }
     }
 
     /// Asks for [`Happening::FolderChanged`] for as long as `folder` is open. Not every kernel can tell.
@@ -206,6 +221,7 @@ impl Running {
             }
             Report::NotStarted(errno) => return Ok(Happening::NotStarted(errno)),
             Report::Failed(error) => return Err(error),
+            Report::Stopped | Report::Frozen if self.held => {}
             Report::Stopped => {
                 let last_key = self.terminal.as_ref().and_then(|terminal| terminal.last_key);
                 if last_key.max(self.asked_to_stop).is_some_and(|when| when.elapsed() < SUSPEND_WINDOW) {

@@ -20,12 +20,21 @@ const INODE_BYTES: u64 = 1024;
 /// Memfds and segments are counted again when the machine's shared memory has moved by this much.
 const RECOUNT_BYTES: u64 = 4 << 20;
 
-#[derive(Debug, Default, Clone, Copy)]
+#[derive(Debug, Default, Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     pub memory_bytes: u64,
     pub cpu: Duration,
     /// Threads and processes, init aside.
     pub tasks: u64,
+}
+
+impl std::ops::Add for Usage {
+    type Output = Usage;
+
+    fn add(self, other: Usage) -> Usage {
+        let memory_bytes = self.memory_bytes.saturating_add(other.memory_bytes);
+        Usage { memory_bytes, cpu: self.cpu + other.cpu, tasks: self.tasks + other.tasks }
+    }
 }
 
 pub struct Meter {

@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use rustix::process::{self, Pid, Signal};
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,11 @@ pub struct Order {
     /// What a run hands to a child that is within it.
     pub heritage: Option<Heritage>,
     pub is_delegate: bool,
+    /// For a run inside a box, whose supervisor surveys nothing.
+    pub surveyed: Option<crate::run::inner::Surveyed>,
+    /// The parent's file tree, from which it takes its mounts. Only a [`super::Child`] can send it.
+    #[serde(skip)]
+    pub tree: Option<Arc<OwnedFd>>,
     /// A [`super::Child`] sends the program's standard input after the order, and hears reports.
     pub(in crate::run) attended: bool,
 }
@@ -78,16 +84,19 @@ impl Order {
 /// Takes the order off standard input, and gives the rest of that stream too. The program gets none of it.
 pub fn receive() -> Result<(Order, File)> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // No key on the user's terminal reaches it then, and it cannot stop itself where no shell knows of it.
+    let _ = process::setsid();
     let link = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     // A parent that died before this process asked to die with it has left it to another.
     let is_ours = |order: &Order| order.parent_pid.is_none_or(|pid| process::getppid() == Pid::from_raw(pid));
     let order = Order::decode(&link).filter(is_ours);
-    let order =
+    let mut order =
         order.ok_or_else(|| Error::new("--order is for stockade's own use, and for this very version"))?;
-    let mut order = order;
     order.heritage.iter_mut().for_each(Heritage::enter);
     if order.attended {
-        rustix::stdio::dup2_stdin(super::process::receive_input(&link)?)?;
+        let (input, tree) = super::process::receive_input(&link)?;
+        rustix::stdio::dup2_stdin(input)?;
+        order.tree = tree.map(Arc::new);
         super::report::begin(link.try_clone()?);
     } else {
         rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;

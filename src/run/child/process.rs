@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -39,7 +39,7 @@ pub struct Child {
 pub fn command() -> Command {
     // A box must be opened before any thread exists. This path leads to our own file, even if that was replaced.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("stockade").args(["run", "--order"]).current_dir("/").process_group(0);
+    command.arg0("stockade").args(["run", "--order"]).current_dir("/");
     stockade_sandbox::unblock_signals_in(&mut command);
     command
 }
@@ -53,6 +53,7 @@ impl Child {
     ) -> io::Result<Child> {
         order.attended = true;
         let (bytes, (link, theirs)) = (order.encode()?, UnixStream::pair()?);
+        let tree = order.tree;
         let (sender, spawned) = mpsc::channel();
         let attendant = thread::Builder::new().name("child".into()).spawn(move || {
             let process = command().stdin(OwnedFd::from(theirs)).stdout(output).stderr(errors).spawn();
@@ -62,7 +63,7 @@ impl Child {
             let _ = sender.send(pidfd);
             if !is_held {
                 return drop((process.kill(), process.wait()));
-            } else if (&link).write_all(&bytes).and_then(|()| send_input(&link, input)).is_err() {
+            } else if (&link).write_all(&bytes).and_then(|()| send_input(&link, input, tree)).is_err() {
                 let _ = process.kill();
             }
             drop(bytes);
@@ -115,20 +116,21 @@ fn attend(mut process: std::process::Child, link: UnixStream, mut hear: impl FnM
     hear(Report::Ended(Outcome { status: status.map_or(crate::run::ERROR, |it| it as u8), ..outcome }));
 }
 
-fn send_input(link: &UnixStream, input: OwnedFd) -> io::Result<()> {
-    let (mut space, input) = ([MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))], [input.as_fd()]);
+fn send_input(link: &UnixStream, input: OwnedFd, tree: Option<Arc<OwnedFd>>) -> io::Result<()> {
+    let input = Vec::from_iter([&input].into_iter().chain(tree.as_deref()).map(AsFd::as_fd));
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&input));
     sendmsg(link, &[IoSlice::new(b"\n")], &mut control, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
-pub(super) fn receive_input(link: &File) -> io::Result<OwnedFd> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+pub(super) fn receive_input(link: &File) -> io::Result<(OwnedFd, Option<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     recvmsg(link, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
     let input = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut sent) => sent.next(),
+        RecvAncillaryMessage::ScmRights(mut sent) => Some((sent.next()?, sent.next())),
         _ => None,
     });
     input.ok_or_else(|| io::Error::other("the parent sent no standard input"))

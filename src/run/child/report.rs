@@ -20,6 +20,10 @@ pub enum Report {
     Words(String),
     /// The lines and the title that tell the user of a step that waits. `None`: none waits any more.
     Notice(Option<(String, String)>),
+    /// What it and its own children use, each time that it is measured.
+    Usage(stockade_sandbox::Usage),
+    /// The files that it wrote and that may later run outside, if it leaves the looking to its parent.
+    Written(Vec<std::ffi::OsString>),
     /// Comes once and last, when the process is gone, however it ended.
     Ended(Outcome),
 }
@@ -34,6 +38,8 @@ pub struct Outcome {
     pub ending: Option<Ending>,
     pub labels: Labels,
     pub denials: Vec<Denial>,
+    /// The limit that stopped it, or why its program did not start.
+    pub words: Option<String>,
 }
 
 /// From now on our own words go over the link too, and standard error is the program's alone.

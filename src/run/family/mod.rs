@@ -3,16 +3,17 @@
 
 pub mod delegates;
 mod heritage;
+mod load;
 mod seats;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use stockade_gate::{Gate, Pool};
-use stockade_policy::{KeySource, MAX_GENERATIONS, Rules};
+use stockade_policy::{Caller, Found, KeySource, MAX_GENERATIONS, Rules, Subject, Verdict};
 use stockade_record::Store;
 use stockade_sandbox::Notice;
 use stockade_services::Watch;
@@ -63,6 +64,9 @@ struct State {
     /// Those that have a step waiting, with the notice that the user has not had yet.
     waiting: BTreeMap<u64, Option<Notice>>,
     words: Vec<String>,
+    load: load::Load,
+    /// What its children wrote that may later run outside.
+    written: BTreeSet<PathBuf>,
 }
 
 impl Family {
@@ -76,6 +80,10 @@ impl Family {
 
     pub fn rules(&self) -> &Rules {
         self.own.gate.rules()
+    }
+
+    pub fn cwd(&self) -> &std::path::Path {
+        &self.own.cwd
     }
 
     /// Starts a child, whose policy must be [`stockade_policy::Policy::under`] this run's. `ended` is called when
@@ -115,10 +123,17 @@ impl Family {
                 _ = lock(&family.state).waiting.insert(number, Some(Notice { lines, title }));
             }
             Report::Notice(None) => _ = lock(&family.state).waiting.remove(&number),
+            Report::Written(paths) => {
+                let written = &mut lock(&family.state).written;
+                let room = super::files::MAX_RUN_LATER.saturating_sub(written.len());
+                written.extend(paths.into_iter().take(room).map(PathBuf::from));
+            }
+            Report::Usage(usage) => lock(&family.state).load.set(number, usage),
             Report::Ended(outcome) => {
                 family.take_over(kind, &name, opened, &outcome);
                 let mut state = lock(&family.state);
                 _ = (state.children.remove(&number), state.waiting.remove(&number));
+                state.load.end(number);
                 drop(state);
                 if let Some((ended, seat)) = last.take() {
                     drop(seat);
@@ -161,7 +176,12 @@ impl Family {
         gate.label(&outcome.labels);
         let Some(run) = &outcome.run else { return };
         gate.child_ended(opened, name, run, outcome.status, outcome.ending);
-        outcome.denials.iter().for_each(|denial| gate.child_denied(run, denial, kind.fails_parent));
+        for denial in &outcome.denials {
+            let subject = Subject::parse(&format!("{}:{}", denial.kind, denial.target), &Caller::default());
+            let is_ours =
+                subject.map_or(true, |it| gate.rules().decide(&it, Found::HostOnly).verdict == Verdict::Deny);
+            gate.child_denied(run, denial, kind.fails_parent || is_ours);
+        }
     }
 
     fn keep(&self, text: String) {
@@ -191,6 +211,11 @@ impl Family {
         let children: Vec<_> = state.children.values().cloned().collect();
         drop(state);
         Child::end_all(children.iter().map(|child| &**child));
+    }
+
+    /// For when the children have ended.
+    pub fn take_written(&self) -> BTreeSet<PathBuf> {
+        std::mem::take(&mut lock(&self.state).written)
     }
 
     /// Passes on what the children had to say.

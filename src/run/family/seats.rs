@@ -12,7 +12,7 @@ pub struct Kind {
     pub most_at_once: usize,
     /// Each start leaves a record.
     pub most_in_all: u64,
-    /// Whether its denials can fail its parent's run, beside showing in its summary.
+    /// Whether all its denials can fail its parent's run, or only those that the parent would have met too.
     pub fails_parent: bool,
 }
 

@@ -7,6 +7,9 @@ use super::{Decision, Effect, Found, Rules, Verdict, devices, fix, probes, sysca
 use crate::text::shell_path;
 use crate::{Entry, Flag, Nested, Origin, Place, is_credential};
 
+/// Where a box has stockade's own program.
+const ITSELF: &str = "/dev/.stockade/stockade";
+
 impl Rules {
     pub(super) fn read_by(&self, path: &Path, found: Found, effect: Effect) -> Decision {
         let decision = self.read(path, found);
@@ -127,6 +130,9 @@ impl Rules {
     }
 
     pub(super) fn exec(&self, path: &Path, found: Found) -> Decision {
+        if path == Path::new(ITSELF) {
+            return Decision::allow("every box may run stockade, which gives it no more than it has");
+        }
         let read = self.read(path, found);
         let Some(programs) = &self.programs else {
             return match read.verdict {

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::{Decision, Rules, Verdict, fix};
 use crate::address::{Reach, reach};
-use crate::{Flag, Grant, Host, HostRule, Hosts, Pattern, Subject};
+use crate::{Flag, Grant, Host, HostRule, Hosts, Origin, Pattern, Subject};
 
 impl HostRule {
     /// Whether the rule names `host` on `port`.
@@ -71,8 +71,8 @@ impl Rules {
             Host::Address(asked) if asked.to_canonical() == address => return named,
             _ => return Decision::deny(format!("{host} is not at {address}")),
         };
-        let exact =
-            self.rule(host, Some(port)).is_some_and(|rule| matches!(rule.value.hosts, Hosts::Exact(_)));
+        let rule = self.rule(host, Some(port)).filter(|rule| rule.origin != Origin::UNDER_WILDCARD);
+        let exact = rule.is_some_and(|rule| matches!(rule.value.hosts, Hosts::Exact(_)));
         match reach(address) {
             Reach::Public => named,
             Reach::Private if exact => named,
