@@ -31,9 +31,10 @@ struct Gateway {
 impl Gateway {
     fn start() -> Gateway {
         let world = World::new();
-        let log = world.write("log", "");
+        let (log, script) =
+            (world.write("log", ""), world.write("gateway.py", include_str!("openshell/gateway.py")));
         let mut server = world
-            .host(&[PYTHON, "-c", include_str!("openshell/gateway.py"), &log, STOCKADE])
+            .host(&[PYTHON, &script, &log, STOCKADE])
             .env("PYTHONPATH", &format!("{}:{}", cached("wheel"), cached("python")))
             .env("PATH", "/usr/bin:/bin")
             .env("GRPC_ENABLE_FORK_SUPPORT", "0")

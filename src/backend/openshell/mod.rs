@@ -65,7 +65,7 @@ fn check(policy: &Policy) -> Result<()> {
     ];
     if let Some((key, _, why)) = keys.into_iter().find(|(_, is_set, _)| *is_set) {
         return Err(cannot_enforce(policy, key, why).hint("leave it out, or pass --backend native"));
-    } else if agent.home != Home::Ephemeral {
+    } else if agent.home != Home::Ephemeral && policy.origin_of("agent.home", None).is_some() {
         return Err(cannot_enforce(policy, "`home = \"persistent\"`", "a sandbox is deleted after its run")
             .hint("set home = \"ephemeral\" under [agent]"));
     }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use stockade_gate::{Ending, Gate, Start};
 use stockade_held::Luggage;
 use stockade_host::{CommandError, Purpose, Survey};
-use stockade_policy::{Caller, Host, Hosts, Observe, Origin, Place, Policy, Template};
+use stockade_policy::{Caller, Home, Host, Hosts, Observe, Origin, Place, Policy, Template};
 use stockade_record::Store;
 use stockade_sandbox::HomeFile;
 use stockade_services::{RELAY, Services, Setup, Tools};
@@ -40,22 +40,31 @@ use crate::output;
 const PORTABLE: [&str; 3] = ["TERM", "TZ", "NO_COLOR"];
 /// These would lead past our proxy, to the sandbox's own.
 const OTHER_PROXIES: [&str; 3] = ["ALL_PROXY", "all_proxy", "grpc_proxy"];
+/// Holds the caller's name for commits.
+const GIT_SETTINGS: &str = "/etc/gitconfig";
 
-pub fn run(policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
+pub fn run(mut policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
     // Once more, now that --strict is part of the policy.
     backend::check(&policy)?;
     openshell::image(&policy)?;
     if policy.agent.command.is_empty() {
         return Err(CommandError::Missing.into());
     }
+    let wants_home = std::mem::take(&mut policy.agent.home) == Home::Persistent;
     let ((uid, gid), made) = (stockade_sandbox::box_ids(), review::missing_folders(&policy));
     let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?;
     survey.review = true;
+    survey.warnings.extend(
+        wants_home.then(|| "a profile asks for a persistent home, but a sandbox's home ends with it".into()),
+    );
     let passed = std::mem::take(&mut survey.env);
     let mut read = sources::read(&mut survey, caller, &[])?;
     let level = if args.trace.is_some() { Observe::All } else { survey.rules.policy.observe };
     let boxes = tools::Boxes::plan(&mut survey, &read, caller, level)?;
     let (authority, extra_roots) = certificates::prepare(&mut survey, caller)?;
+    if own_files(&survey).any(|file| file.at == Path::new(GIT_SETTINGS)) {
+        survey.env.insert("GIT_CONFIG_SYSTEM".into(), GIT_SETTINGS.into());
+    }
     if !args.quiet {
         args.manifest.grants.warn_of_keys();
         survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
@@ -110,7 +119,7 @@ pub fn run(policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
         let env = environment::at_address(RELAY, &survey, &id, &token, args.goal.clone())?;
         read.check(&env)?;
         let plan = plan::for_box(&survey, Path::new(""), env, Observe::Off)?;
-        let files = plan.home_files.into_iter().chain(certificate_files(&survey)).collect();
+        let files = plan.home_files.into_iter().chain(own_files(&survey)).collect();
         let order = Order { command: plan.args, env: plan.env, cwd: cwd.into(), files, ports };
         session.run(sandbox, &order, &luggage, &mut desk)
     });
@@ -122,7 +131,7 @@ pub fn run(policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
         Ok((end, program)) => session.collect(end, program, &mut holding),
         Err(end) => (end, false),
     };
-    session.delete().err().inspect(|error| output::note(&format!("warning: {error}")));
+    let deleted = session.delete();
     boxes.finish(args.quiet);
     let held = (|| {
         if !came_back {
@@ -134,6 +143,7 @@ pub fn run(policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
     let held = held.filter(|_| !args.quiet && (came_back || end.ending != Ending::Error));
     let status = conclude(end, &gate, &id, args.quiet);
     held.iter().for_each(|words| output::note(words));
+    deleted.err().inspect(|error| output::note(&format!("warning: {error}")));
     Ok(status)
 }
 
@@ -159,7 +169,7 @@ fn local_ports(policy: &Policy) -> Vec<u16> {
 }
 
 /// Gives the survey the folder and the environment that the program has in the sandbox. So far its
-/// environment holds only the paths of certificates; `passed` is what a box on this host would get.
+/// environment holds only the paths of [`own_files`]; `passed` is what a box on this host would get.
 fn relocate(survey: &mut Survey, prefix: &Path, image: wire::Environment, mut passed: Environment) {
     let below = |path: &Path| wire::below(prefix, path);
     let pass_env = &survey.rules.policy.agent.pass_env;
@@ -176,9 +186,12 @@ fn relocate(survey: &mut Survey, prefix: &Path, image: wire::Environment, mut pa
     survey.cwd = below(&survey.cwd);
 }
 
-fn certificate_files(survey: &Survey) -> impl Iterator<Item = HomeFile> {
+/// Those of the files that we make for a box which serve in any image.
+fn own_files(survey: &Survey) -> impl Iterator<Item = HomeFile> {
     survey.rules.view.entries.iter().filter_map(|(at, entry)| match (&entry.place, &entry.origin) {
-        (Place::File(content), Origin::BuiltIn(what)) if what == certificates::ORIGIN => {
+        (Place::File(content), Origin::BuiltIn(what))
+            if what == certificates::ORIGIN || at == Path::new(GIT_SETTINGS) =>
+        {
             Some(HomeFile { at: at.clone(), content: content.clone(), replace: true })
         }
         _ => None,

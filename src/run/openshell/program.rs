@@ -48,6 +48,7 @@ impl Session<'_> {
     ) -> Step<(End, Program)> {
         let Connected { mut exec, streams: [control, files, mut stdin, stdout, stderr], .. } = sandbox;
         let send = || {
+            control.set_write_timeout(Some(LAST_STEP))?;
             wire::send(&control, order)?;
             let mut to = BufWriter::new(&files);
             luggage.pack(&mut to)?;

@@ -104,7 +104,9 @@ def main() -> None:
         name: kind(serve, getattr(pb, f"{name}Request").FromString, lambda reply: reply.SerializeToString())
         for name, (kind, serve) in calls.items()
     }
-    server = grpc.server(ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler("openshell.v1.OpenShell", handlers)])
+    server = grpc.server(
+        ThreadPoolExecutor(8), [grpc.method_handlers_generic_handler("openshell.v1.OpenShell", handlers)]
+    )
     print(f"port {server.add_insecure_port('127.0.0.1:0')}", flush=True)
     server.start()
     server.wait_for_termination()

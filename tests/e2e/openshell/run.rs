@@ -1,8 +1,9 @@
 //! `run --backend openshell`.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 
+use rustix::net;
 use serde_json::json;
 
 use super::{Gateway, with_cli};
@@ -62,6 +63,22 @@ fn streams_and_the_exit_status_come_through_and_changes_are_held() {
 }
 
 #[test]
+fn a_commit_comes_back_with_the_callers_name_and_a_hook_does_not() {
+    let (world, gateway) = (World::new(), Gateway::start());
+    world
+        .host_sh("git config --global user.name Ada; git config --global user.email ada@a.test; git init -q")
+        .ok();
+    let script = "echo a > a; git add a; git commit -qm first; echo evil > .git/hooks/pre-commit";
+    gateway.sh(&world, &[], script).ok();
+    world.stockade(&["apply", "last"]).ok();
+    world.host_sh("git log --format='%an %s'; git status --short").ok().stdout_is("Ada first\n");
+    assert!(!world.exists(".git/hooks/pre-commit"));
+
+    let profile = ["--profile", "claude-login"];
+    gateway.sh(&world, &profile, "true").ok().stderr_has("a sandbox's home ends with it");
+}
+
+#[test]
 fn the_three_services_work_with_the_gate_and_keys_stay_outside() {
     const KEY: &str = "made-up-key-0123456789";
     let (world, gateway) = (World::new(), Gateway::start());
@@ -104,15 +121,21 @@ fn only_the_runs_token_opens_the_door_and_no_command_line_shows_it() {
     let token = run.expect("\n");
     let policy = &gateway.calls("create")[0]["spec"]["policy"];
     let door = format!("127.0.0.1:{}", policy["network_policies"]["stockade"]["endpoints"][0]["port"]);
-    let knock = |hello: &str| {
-        let (mut stream, mut reply) = (TcpStream::connect(&door).unwrap(), [0; 100]);
+    let knock_from = |from: [u8; 4], hello: &str| {
+        let socket = net::socket(net::AddressFamily::INET, net::SocketType::STREAM, None).unwrap();
+        net::bind(&socket, &SocketAddr::from((from, 0))).unwrap();
+        net::connect(&socket, &door.parse::<SocketAddr>().unwrap()).unwrap();
+        let (mut stream, mut reply) = (TcpStream::from(socket), [0; 100]);
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let request =
             format!("{hello}GET http://{host}/ HTTP/1.1\r\nHost: {host}\r\nUser-Agent: a test\r\n\r\n");
-        stream.write_all(request.as_bytes()).unwrap();
+        // The door may have shut already.
+        let _ = stream.write_all(request.as_bytes());
         let count = stream.read(&mut reply).unwrap_or(0);
         String::from_utf8_lossy(&reply[..count]).into_owned()
     };
+    let knock = |hello: &str| knock_from([127, 0, 0, 1], hello);
+    assert_eq!(knock_from([127, 0, 0, 2], &format!("{token} S03128\n")), "");
     let wrong = format!("{}{}", if token.starts_with('0') { '1' } else { '0' }, &token[1..]);
     for hello in
         [String::new(), format!("{wrong} S03128\n"), format!("{token} B00000\n"), format!("{token} L00009\n")]

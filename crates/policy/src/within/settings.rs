@@ -183,7 +183,7 @@ fn each(limits: &Limits) -> [(&'static str, Option<u64>); 14] {
 
 impl Policy {
     /// The line that sets `table.key`, or that holds `entry` in its list, in the nearest file that has one.
-    pub(crate) fn origin_of(&self, key: &str, entry: Option<&str>) -> Option<Origin> {
+    pub fn origin_of(&self, key: &str, entry: Option<&str>) -> Option<Origin> {
         self.written(key, entry).map(|(_, origin)| origin)
     }
 
