@@ -33,7 +33,11 @@ impl Draft {
             agent: Agent {
                 name,
                 pass_env: pass_env.clone(),
-                backend: policy.agent.backend,
+                backend: match policy.agent.backend {
+                    // Only the program goes there. Its tools stay on this host.
+                    stockade_policy::Backend::Openshell => stockade_policy::Backend::Native,
+                    own => own,
+                },
                 unguarded: policy.agent.unguarded,
                 ..Agent::default()
             },
