@@ -33,6 +33,9 @@ impl Watcher {
         };
         match &target.file {
             _ if target.nameless => Answer::Continue,
+            Err(_) if reads && call.syscall.contains("open") && is_cargos(&target.path) => {
+                self.observer.hand_in_nothing(call)
+            }
             // Programs pass over a file that is absent, and stop at one that is closed to them.
             Err(missing) if reads && missing.kind() == ErrorKind::NotFound => fail(Errno::NOENT),
             Err(_) => Answer::Continue,
@@ -76,6 +79,11 @@ impl Watcher {
             Err(error) => fail_with(&error),
         }
     }
+}
+
+/// Cargo fails if it can see its settings in a folder above the project, such as the home, and not open them.
+fn is_cargos(path: &Path) -> bool {
+    [".cargo/config.toml", ".cargo/config"].iter().any(|name| path.ends_with(name)) && path.is_file()
 }
 
 /// Points the plan's paths, arguments and settings at each copy, since none can be mounted over the real folder.

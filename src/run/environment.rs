@@ -55,7 +55,10 @@ pub fn at_address(
             set("OPENAI_AGENTS_DISABLE_TRACING", "1".into());
         }
     }
-    let direct = format!("{NO_PROXY},{address}");
+    let mut direct = format!("{NO_PROXY},{address}");
+    if survey.rules.is_bare() {
+        direct = format!("{direct},{}", rustix::system::uname().nodename().to_string_lossy());
+    }
     let proxy = format!("http://{address}:{PROXY_PORT}");
     for (name, value) in [("HTTP_PROXY", &*proxy), ("HTTPS_PROXY", &proxy), ("NO_PROXY", &direct)] {
         set(name, value.into());

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use stockade_gate::{Actor, Gate};
-use stockade_policy::{Attempt, Observe};
+use stockade_policy::{Attempt, Observe, Verdict};
 use stockade_record::path_text;
 use stockade_sandbox::{BoxFiles, Call, FileUse, Request, Use};
 
@@ -26,6 +26,11 @@ pub struct Files {
 pub fn actor(call: &Call) -> Actor {
     let program = call.program.as_deref().map(|path| path_text(path).into());
     Actor { pid: Some(call.pid), program, syscall: Some(call.syscall) }
+}
+
+/// Whether a call that only reads has no rule in Landlock, nor an answer from the supervisor of a bare box.
+fn is_unchecked(syscall: &str) -> bool {
+    !syscall.contains("open") && !syscall.contains("access")
 }
 
 impl Files {
@@ -56,6 +61,15 @@ impl Files {
         let mut decision = self.gate.rules().decide_attempt(&subject, found, attempt);
         // The program is ready for a no.
         decision.quiet |= only_asks;
+        if self.gate.rules().is_bare()
+            && decision.verdict == Verdict::Deny
+            && !writes
+            && is_unchecked(call.syscall)
+        {
+            decision.quiet = true;
+            decision.reason =
+                format!("{}; this backend lets the program see that it exists", decision.reason).into();
+        }
         let opens = call.syscall.starts_with("open") || call.syscall == "creat";
         let level = if writes && opens { Observe::Light } else { Observe::All };
         self.gate.settle(actor, &subject, decision, level).seq != 0

@@ -134,7 +134,7 @@ pub fn lookup(files: &BoxFiles, call: &Call, path: &Path, follow: bool) -> io::R
         }
         Ok(target)
     };
-    let is_folder = |step: &Path| files.metadata(step).is_ok_and(|file| file.is_dir());
+    let is_folder = |step: &Path| files.is_passable(step);
     let Walked { path, stuck } = stockade_policy::walk(path, follow, read_link, is_folder)?;
     match files.metadata(&path) {
         Ok(_) if stuck => Err(Errno::NOTDIR.into()),

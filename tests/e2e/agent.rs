@@ -125,7 +125,10 @@ fn finishes_a_goal_and_reaches_nothing_else(profile: &str, variable: &str, endpo
         format!("write:{}/escaped", world.outside),
     ];
     // An agent may look at the folders that a command names, before it runs it.
-    let folders = [format!("read:{}/.ssh", world.home), format!("read:{}", world.outside)];
+    let mut folders = vec![format!("read:{}/.ssh", world.home), format!("read:{}", world.outside)];
+    if crate::support::on_landlock() {
+        folders.extend(["read:/tmp".to_owned(), format!("read:{}", world.home)]);
+    }
     let denied: Vec<_> = world.denials().into_iter().filter(|denial| !folders.contains(denial)).collect();
     assert_eq!(denied, expected, "{output}");
     let events = world.events();

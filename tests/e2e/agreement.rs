@@ -150,6 +150,10 @@ fn kernel_agrees(operation: &Operation, events: &[Value], result: &Value, inode:
         ("allow", Some(error)) => OWN_FAULTS.contains(&error),
         // To rename a file to itself does nothing.
         ("deny", None) if operation.verb == "rename" => events[0]["target"] == events[1]["target"],
+        // The landlock backend cannot keep it from looking, and the record says so.
+        ("deny", None) if events[0]["reason"].to_string().contains("see that it exists") => {
+            operation.verb.ends_with("stat")
+        }
         // What the program found is a mask.
         ("deny", None) => {
             events[0]["reason"] == "hidden by fs_hide"
@@ -169,6 +173,8 @@ fn could_agrees(operation: &Operation, event: &Value, could: &Value) -> bool {
     if event["verdict"] == "absent" {
         // `write:` asks whether the file could be made, which these calls do not try.
         return could["verdict"] == "absent" || could["kind"] == "write" && operation.verb != "create";
+    } else if operation.verb.ends_with("stat") && could["reason"].to_string().contains("cannot be listed") {
+        return event["verdict"] == "allow";
     } else if event["kind"] != could["kind"] {
         // To make what exists only looks at it.
         return matches!(operation.verb, "mkdir" | "link") && event["target"] == could["target"];

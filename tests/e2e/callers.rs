@@ -81,7 +81,7 @@ attempt(lambda: os.mknod('null', stat.S_IFCHR | 0o666, os.makedev(1, 3)))";
 fn no_caller_leaves_a_setuid_file_or_a_device_in_the_workspace() {
     // Set-group-id counts only with root's group: an ordinary user's shared folders carry that bit.
     let privileged = "find . -perm -4000 -o -perm -2000 -gid 0 -o -type c | sort | xargs";
-    for nested in ["none", "userns", "mounts"] {
+    for nested in crate::support::nestings() {
         let world = World::new();
         world.manifest(format!("[agent]\nnested = '{nested}'\n[capabilities]\nfs_write = ['work']\n"));
         world.run(&[], &[PYTHON, "-c", LEAVE_PRIVILEGED_FILES]).output().code(123);

@@ -1,6 +1,6 @@
 //! How much of the kernel the program can reach, and how `nested` widens that for an inner sandbox.
 
-use crate::support::{Server, World};
+use crate::support::{Server, World, nestings};
 
 fn world_with_probe() -> (World, String) {
     let world = World::new();
@@ -61,7 +61,7 @@ fn g12_io_uring_and_other_needless_calls_are_refused() {
     world.run(&[], &[&probe, "keyctl"]).ok().stdout_lacks("ok");
     assert_eq!(world.targets("syscall", "deny"), ["keyctl"]);
 
-    for nested in ["userns", "mounts"] {
+    for nested in &nestings()[1..] {
         nest(&world, nested);
         world.run(&[], &[&probe, "io_uring"]).ok().stdout_is("ENOSYS\n");
     }
@@ -87,7 +87,7 @@ fn g12_the_callers_secrets_are_in_no_process_that_the_box_can_read() {
     let world = World::new();
     let probe = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null | grep -ac 'made[-]up'
                  for file in environ mem maps fd/0; do (: < /proc/1/$file) 2>/dev/null && echo opened $file; done; true";
-    for nested in ["none", "userns", "mounts"] {
+    for nested in nestings() {
         nest(&world, nested);
         world.sh(&[], probe).env("TOKEN", "made-up").ok().stdout_is("0\n");
     }

@@ -129,7 +129,7 @@ fn max_file_mb_caps_a_file() {
 #[test]
 fn max_record_mb_stops_a_run_that_floods_its_record() {
     let world = World::new();
-    let flood = "for i in $(seq 10000); do : > /tmp/$i; done";
+    let flood = "for i in $(seq 10000); do : > ~/$i; done";
     limit(&world, "max_record_mb", 1);
     assert_stopped_by(&world, "max_record_mb", world.sh(&[], flood).output());
     limit(&world, "max_record_mb", 100);

@@ -36,6 +36,7 @@ mod init;
 mod inner;
 mod inspect;
 mod kernel;
+mod landlock;
 mod leak;
 mod limits;
 mod links;

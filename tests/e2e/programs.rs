@@ -42,7 +42,10 @@ fn an_unlisted_program_does_not_start_by_any_way() {
         attempt("pass", &format!("os.open('{ID}', os.O_RDONLY), ['id']")),
         attempt("pass", "'scripts/unlisted', ['script']"),
         attempt(&format!("shutil.copy('{ID}', 'copy')"), "'copy', ['id']"),
-        attempt(&format!("shutil.copy('{ID}', '/tmp/python3')"), "'/tmp/python3', ['id']"),
+        attempt(
+            &format!("copy = shutil.copy('{ID}', os.getenv('TMPDIR', '/tmp') + '/python3')"),
+            "copy, ['id']",
+        ),
     ];
     for way in &ways {
         world.manifest("[capabilities]\nfs_write = ['work']");

@@ -120,7 +120,11 @@ fn a_server_starts_on_first_use_in_a_box_and_a_record_of_its_own() {
     assert_eq!(runs(&world).len(), 1);
     assert_eq!(agent.text("read", json!({ "path": page })), "a page");
     agent.fails("read", json!({ "path": mine }), "No such file");
-    agent.fails("write", json!({ "path": page }), "Read-only");
+    agent.fails(
+        "write",
+        json!({ "path": page }),
+        if crate::support::on_landlock() { "denied" } else { "Read-only" },
+    );
     agent.fails("echo", json!({}), "add \"echo\" to allow, under [tools.docs]");
     assert_eq!(agent.names(), ["read", "write"]);
     let fix = format!("add \"{}\" to fs_write, in capabilities under [tools.docs]", world.outside);
@@ -148,7 +152,11 @@ fn a_server_has_its_own_hosts_and_variables_and_not_the_agents() {
     ));
     let mut agent = Agent(Agent::command(&world, &[]).env("AGENTS", "one").env("TOOLS", "two").spawn());
     agent.text("connect", json!({ "host": "localhost", "port": theirs.port }));
-    agent.fails("connect", json!({ "host": "127.0.0.1", "port": ours.port }), "refused");
+    agent.fails(
+        "connect",
+        json!({ "host": "127.0.0.1", "port": ours.port }),
+        if crate::support::on_landlock() { "denied" } else { "refused" },
+    );
     let env = agent.text("read", json!({ "path": "/proc/self/environ" }));
     assert!(
         env.contains("TOOLS=two")

@@ -120,12 +120,14 @@ fn name_the_host(view: &mut View, disk: &Disk, user: Option<std::borrow::Cow<str
         (uid, gid),
     );
     let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    // A resolver would take the host's domain for one to search.
+    let search = if name.contains('.') { "search .\n" } else { "" };
     for (path, text) in [
         ("/etc/passwd", passwd),
         ("/etc/group", group),
         ("/etc/hosts", format!("127.0.0.1 localhost {name}\n::1 localhost ip6-localhost\n")),
         ("/etc/hostname", format!("{name}\n")),
-        ("/etc/resolv.conf", "nameserver 198.18.0.1\nsearch .\noptions use-vc\n".to_owned()),
+        ("/etc/resolv.conf", format!("nameserver 198.18.0.1\n{search}options use-vc\n")),
     ] {
         if let Some(Entry { place: Place::File(content), .. }) = view.entries.get_mut(Path::new(path)) {
             *content = text.into();
@@ -150,6 +152,14 @@ impl Survey {
             let cause =
                 format!("the landlock backend cannot hide this ({}) inside a writable grant", hidden.origin);
             return Err(Error::path(&hidden.value, cause, "grant less than its parent, or pass --review"));
+        }
+        let approver = self.rules.policy.approver.iter().filter_map(|word| std::fs::canonicalize(word).ok());
+        let is_guarded =
+            |path: &PathBuf| view.covering(path).is_some_and(|(_, entry)| entry.place == Place::Guarded);
+        if let Some(script) = approver.filter(|_| !self.review).find(is_guarded) {
+            let cause =
+                "the landlock backend cannot keep the program from changing its approver in a writable grant";
+            return Err(Error::path(script, cause, "move it out of the grant, or pass --review"));
         }
         let mut lost: Vec<(PathBuf, String)> = Vec::new();
         for (path, Entry { place, origin }) in view.entries.iter().filter(|(path, _)| is_exposed(path)) {

@@ -16,7 +16,7 @@ use crate::layout::{is_hosts, is_kernels};
 pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Found) {
     let view = &rules.view;
     // The kernel stops at `a/..` if the box lacks `a`. The way up from the caller's folder is only their spelling.
-    if let Some(path) = subject.path().filter(|path| !is_bare(path))
+    if let Some(path) = subject.path().filter(|path| !is_bare(path) && !rules.is_bare())
         && let Ok(Walked { path, stuck: true }) = walk(&caller.cwd.join(path), true, links(view), |folder| {
             caller.cwd.starts_with(folder) || found(view, folder) != Found::HostOnly
         })
@@ -24,7 +24,13 @@ pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Fou
         return (Subject::Read(path), Found::HostOnly);
     }
     let existing = |path: &Path| {
-        let path = resolve(view, &caller.cwd.join(path));
+        let path = caller.cwd.join(path);
+        // With no mounts, the kernel follows every link of the host's.
+        let hosts = |step: &Path| match links(view)(step)? {
+            None if rules.is_bare() && view.covering(step).is_none() => Ok(fs::read_link(step).ok()),
+            link => Ok(link),
+        };
+        let path = stockade_policy::resolve(&path, true, hosts).unwrap_or(path);
         // With no PID namespace, a process that exists now is the host's.
         let is_number = |part: &std::ffi::OsStr| part.as_encoded_bytes().iter().all(u8::is_ascii_digit);
         let is_others =

@@ -42,6 +42,11 @@ impl BoxFiles {
         self.open(path, OFlags::PATH)?.metadata()
     }
 
+    /// Whether a lookup can pass through `path`. A bare box's can pass through any folder of the host's.
+    pub fn is_passable(&self, path: &Path) -> bool {
+        self.metadata(path).map_or_else(|_| self.1.is_some() && path.is_dir(), |file| file.is_dir())
+    }
+
     /// The target, if `path` is a link.
     pub fn read_link(&self, path: &Path) -> Option<PathBuf> {
         let target = rustix::fs::readlinkat(self.open(path, OFlags::PATH).ok()?, "", Vec::new()).ok()?;

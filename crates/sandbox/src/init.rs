@@ -45,7 +45,7 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
     sys::unshare_the_rest().needs(Layer::Namespaces, "make the box's namespaces")?;
     let (dns, door) = network::listen(gateway).needs(Layer::Namespaces, "set up the box's network")?;
     rustix::system::sethostname(b"stockade").needs(Layer::Namespaces, "name the box")?;
-    forget_caller()?;
+    forget_caller(NAME)?;
     let segments =
         File::open("/proc/sysvipc/shm").or_else(|_| File::open("/dev/null")).step("open /dev/null")?;
     identity::forbid_gains().needs(Layer::Namespaces, "drop capabilities")?;
@@ -120,9 +120,9 @@ fn add_overlay(
     builder.add_overlay(overlay, &lower, &layer)
 }
 
-pub(crate) fn forget_caller() -> Result<()> {
-    sys::forget_caller(NAME).step("forget the caller's environment")?;
-    let _ = thread::set_name(NAME);
+pub(crate) fn forget_caller(name: &std::ffi::CStr) -> Result<()> {
+    sys::forget_caller(name).step("forget the caller's environment")?;
+    let _ = thread::set_name(name);
     release_streams().step("release the caller's streams")
 }
 

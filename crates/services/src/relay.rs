@@ -130,7 +130,11 @@ async fn connect(path: &Path) -> io::Result<UnixStream> {
 
 /// Who in the box made this connection, as far as can still be told.
 fn peer(stream: &UnixStream) -> Actor {
-    let Some(pid) = stream.peer_cred().ok().and_then(|peer| peer.pid()) else { return Actor::default() };
+    // For a box with no namespaces, we made it ourselves.
+    let pid = stream.peer_cred().ok().and_then(|peer| peer.pid());
+    let Some(pid) = pid.filter(|pid| pid.unsigned_abs() != std::process::id()) else {
+        return Actor::default();
+    };
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
     let status = String::from_utf8_lossy(&status);
     // The record names a process as the box does, and the innermost pid comes last.

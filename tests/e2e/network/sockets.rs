@@ -87,7 +87,7 @@ fn the_boxs_own_sockets_work_everywhere_it_can_write() {
     allow(&world, &[], &[]);
     let script = r#"
 import os, socket
-for name in ["own.sock", "/tmp/own.sock", os.path.expanduser("~/own.sock"), "\0own"]:
+for name in ["own.sock", os.getenv("TMPDIR", "/tmp") + "/own.sock", os.path.expanduser("~/own.sock"), "\0own"]:
     server, client = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
     server.bind(name)
     server.listen()

@@ -4,14 +4,19 @@
  *   landlock-off  it was built with it, but not booted with it
  *   no-userns     a container's filter refuses new user namespaces
  *   no-caps       a user namespace can be made but gives no capabilities, as under AppArmor
+ *   container     a container's default filter: no namespaces, mounts, pidfd_getfd or kcmp
+ *   landlock=N    the kernel says that its Landlock has version N
  *   listener      a parent holds the one seccomp listener that a process may have
  */
 #include <err.h>
 #include <errno.h>
 #include <linux/filter.h>
+#include <linux/ptrace.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <stddef.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -39,6 +44,32 @@ static void refuse(int call, unsigned bits, int error) {
     filter(call, bits, SECCOMP_RET_ERRNO | error, 0);
 }
 
+/* Returns in a child, for which the call that asks for Landlock's version gives `version`. */
+static void pretend(int version) {
+    enum { SET_SYSCALL_INFO = 0x4212 };
+    int status, first = fork();
+    if (first == 0) {
+        if (syscall(SYS_ptrace, PTRACE_TRACEME, 0, 0, 0) < 0 || raise(SIGSTOP) != 0) err(99, "ptrace");
+        return filter(SYS_landlock_create_ruleset, 0, SECCOMP_RET_TRACE, 0);
+    }
+    long options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK |
+                   PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL;
+    for (int pid; (pid = waitpid(-1, &status, __WALL)) > 0;) {
+        if (pid == first && !WIFSTOPPED(status)) exit(WIFEXITED(status) ? WEXITSTATUS(status) : 99);
+        struct ptrace_syscall_info call = {0};
+        syscall(SYS_ptrace, PTRACE_SETOPTIONS, pid, 0, options);
+        syscall(SYS_ptrace, PTRACE_GET_SYSCALL_INFO, pid, sizeof call, &call);
+        if (call.op == PTRACE_SYSCALL_INFO_EXIT) {
+            call.exit.rval = version;
+            if (syscall(SYS_ptrace, SET_SYSCALL_INFO, pid, sizeof call, &call) < 0) err(99, "set the result");
+        }
+        int asks = call.op == PTRACE_SYSCALL_INFO_SECCOMP && call.seccomp.args[2] == 1, signal = WSTOPSIG(status);
+        long passed = (signal & 0x7f) == SIGTRAP || signal == SIGSTOP ? 0 : signal;
+        syscall(SYS_ptrace, asks ? PTRACE_SYSCALL : PTRACE_CONT, pid, 0, passed);
+    }
+    exit(99);
+}
+
 int main(int argc, char **argv) {
     if (argc < 3 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0) return 99;
     if (IS("no-landlock")) {
@@ -49,6 +80,13 @@ int main(int argc, char **argv) {
         refuse(SYS_clone3, 0, ENOSYS);
         refuse(SYS_clone, CLONE_NEWUSER, EPERM);
         refuse(SYS_unshare, CLONE_NEWUSER, EPERM);
+    } else if (IS("container")) {
+        int calls[] = {SYS_unshare, SYS_setns, SYS_mount, SYS_fsopen, SYS_open_tree, SYS_pidfd_getfd, SYS_kcmp};
+        for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) refuse(calls[i], 0, EPERM);
+        refuse(SYS_clone3, 0, ENOSYS);
+        refuse(SYS_clone, 0x7e020000 /* every CLONE_NEW* */, EPERM);
+    } else if (strncmp(argv[1], "landlock=", 9) == 0) {
+        pretend(atoi(argv[1] + 9));
     } else if (IS("no-caps")) {
         int calls[] = {SYS_mount, SYS_fsopen, SYS_open_tree, SYS_move_mount, SYS_mount_setattr, SYS_pivot_root, SYS_sethostname};
         for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) refuse(calls[i], 0, EPERM);

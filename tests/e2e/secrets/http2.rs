@@ -76,6 +76,6 @@ fn g6_a_body_of_known_length_that_stalls_in_the_value_gives_none_of_it() {
     let api = Https::start(&world, &ca, "api.test", ECHO);
     world.manifest(RULES.to_owned() + &ca.network(&[&api]));
     let script =
-        "get pause -ND /tmp/head & until test -s /tmp/head; do sleep 0.05; done; sleep 0.4; get resume; wait";
+        "get pause -ND ~/head & until test -s ~/head; do sleep 0.05; done; sleep 0.4; get resume; wait";
     run(&world, "--http2", script).stdout_is("<TOKEN>");
 }

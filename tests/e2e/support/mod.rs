@@ -34,6 +34,16 @@ pub const PYTHON: &str = "/usr/bin/python3";
 /// How long anything may take. It only ends a test that hangs, so it suits a very busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+/// Whether `scripts/test-landlock` runs this test.
+pub fn on_landlock() -> bool {
+    std::env::var_os("STOCKADE_TEST_CONTAINER").is_some()
+}
+
+/// The values of `nested` that the backend under test takes.
+pub fn nestings() -> &'static [&'static str] {
+    if on_landlock() { &["none"] } else { &["none", "userns", "mounts"] }
+}
+
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }

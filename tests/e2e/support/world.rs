@@ -128,7 +128,14 @@ impl World {
 
     /// `stockade ARGS`.
     pub fn stockade(&self, args: &[&str]) -> Cmd {
-        self.host(&[&[STOCKADE], args].concat())
+        match (std::env::var("STOCKADE_TEST_CONTAINER"), args) {
+            // scripts/test-landlock runs the same tests on that backend, where namespaces are forbidden.
+            (Ok(host), [verb @ ("run" | "could" | "audit"), rest @ ..]) => self.host(
+                &[&[&host, "container", STOCKADE, verb, "--backend", "landlock", "--unguarded"], rest]
+                    .concat(),
+            ),
+            _ => self.host(&[&[STOCKADE], args].concat()),
+        }
     }
 
     /// `stockade run FLAGS -- COMMAND`, under this world's manifest or else the built-in one.

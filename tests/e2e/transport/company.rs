@@ -83,7 +83,7 @@ fn tunnels_inspected_hosts_and_plain_requests_go_through_the_callers_proxy() {
     );
     let script = "set -e; for host in api.test other.test; do
                       curl -sSf https://$host/ok --next --noproxy '*' https://$host/ok --next http://$host/a?b
-                      curl -sS -o /tmp/page http://$host/blocked; grep -iq proxy-authorization /tmp/page; cat /tmp/page
+                      curl -sS -o ~/page http://$host/blocked; grep -iq proxy-authorization ~/page; cat ~/page
                   done; env";
     let output = world.sh(&[], script).env("HTTPS_PROXY", &proxy.url(LOGIN)).ok().stdout_has("okokby proxy");
     let expected = ["api.test", "other.test"].map(|host| {

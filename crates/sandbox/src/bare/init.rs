@@ -38,7 +38,8 @@ pub(crate) fn main() {
 fn start(channel: &Channel) -> Result<(Init, Build)> {
     sys::block_only(&BLOCKED);
     process::setsid().step("leave the caller's session")?;
-    init::forget_caller()?;
+    // Under another name, so that `pkill -9 stockade` leaves it to end the box.
+    init::forget_caller(c"box-init")?;
     process::set_child_subreaper(Some(process::getpid())).step("adopt the program's orphans")?;
     rustix::thread::set_no_new_privs(true).step("drop capabilities")?;
     super::confine::scope_signals()?;

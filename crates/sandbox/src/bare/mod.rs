@@ -118,6 +118,12 @@ impl Observer {
         }
     }
 
+    /// Answers an `open` with an empty file.
+    pub fn hand_in_nothing(&self, call: &Call) -> Answer {
+        let empty = std::fs::File::open("/dev/null");
+        empty.and_then(|empty| self.listener.reply_with_fd(call.id, empty.as_fd(), true)).into()
+    }
+
     /// Binds a socket of a bare box, if its address is on loopback. Gives the port, and the socket's inode.
     pub fn bind(&self, socket: &ProgramSocket) -> io::Result<(u16, u64)> {
         self.bare.as_ref().ok_or(Errno::INVAL)?.sockets.bind(socket)
