@@ -49,7 +49,9 @@ impl Tree {
     }
 
     fn covering(&self, path: &Path) -> Option<&Mount> {
-        let path = path.as_os_str().as_encoded_bytes();
+        // Without `.` and doubled slashes, paths compare as bytes, which is much faster.
+        let plain: PathBuf = path.components().collect();
+        let path = plain.as_os_str().as_encoded_bytes();
         let rest = |mount: &Mount| path.strip_prefix(mount.at.as_os_str().as_encoded_bytes());
         self.mounts.iter().rfind(|mount| matches!(rest(mount), Some([] | [b'/', ..])))
     }
