@@ -84,6 +84,7 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         delegates,
         flow,
         leak,
+        in_fleet: _,
     } = policy;
     let Agent {
         name,

@@ -147,6 +147,16 @@ impl Pattern {
         Pattern { kind: "exec", target: Target::Path { base: path, glob: String::new() } }
     }
 
+    /// Of a `read:` or `write:` pattern: what holds all that it names, and whether it names all of that.
+    pub(crate) fn files(&self) -> Option<(&Path, bool)> {
+        match &self.target {
+            Target::Path { base, glob } if matches!(self.kind, "read" | "write") => {
+                Some((base, matches!(glob.as_str(), "" | "**")))
+            }
+            _ => None,
+        }
+    }
+
     /// Of a `read:` pattern: the file or folder that holds all that it names.
     pub(crate) fn folder(&self) -> Option<&Path> {
         match &self.target {

@@ -75,6 +75,8 @@ pub struct Policy {
     pub ask: Vec<Grant<Pattern>>,
     /// 0 refuses at once.
     pub ask_timeout_sec: u64,
+    /// In a fleet, whose check must know every host: a person can grant one only under `on_denial = "ask"`.
+    pub in_fleet: bool,
     /// A command that may answer in the person's place. Empty: none.
     pub approver: Vec<OsString>,
     pub tools: Vec<ToolServer>,
@@ -105,6 +107,7 @@ impl Default for Policy {
             quiet: Vec::new(),
             ask: Vec::new(),
             ask_timeout_sec: 600,
+            in_fleet: false,
             approver: Vec::new(),
             tools: Vec::new(),
             delegates: Vec::new(),

@@ -33,9 +33,8 @@ fn in_box_of(server: &str, reason: &str) -> String {
     format!("in the box of [tools.{server}]: {reason}")
 }
 
-/// `audit --within FILE`.
-pub(super) fn within(policy: Policy, file: &Path, as_json: bool, caller: &Caller) -> Result<u8> {
-    let mut ceiling = Policy::load(file, caller, Chosen::ByUser)?;
+/// All that `policy` allows beyond `ceiling`.
+pub fn escapes(policy: Policy, mut ceiling: Policy, caller: &Caller) -> Result<Vec<Escape>> {
     // The ceiling is never the manifest in use. What it guards are the files of the one that is.
     let files = std::mem::replace(&mut ceiling.sources, policy.sources.clone());
     let mut with_goal = policy.clone();
@@ -63,12 +62,22 @@ pub(super) fn within(policy: Policy, file: &Path, as_json: bool, caller: &Caller
             output::note(&format!("warning: the box could rewrite its ceiling, {}", printable(&path)));
         }
     }
+    Ok(escapes)
+}
+
+/// `audit --within FILE`.
+pub(super) fn within(policy: Policy, file: &Path, as_json: bool, caller: &Caller) -> Result<u8> {
+    let ceiling = Policy::load(file, caller, Chosen::ByUser)?;
+    let path =
+        |policy: &Policy| policy.sources.first().map(|source| source.path.to_string_lossy().into_owned());
+    let (manifest, ceiling_path) = (path(&policy), path(&ceiling));
+    let escapes = escapes(policy, ceiling, caller)?;
     if as_json {
         let row = |escape: &Escape| row(&escape.what, &escape.reason, escape.origin.as_ref());
         output::json(&json!({
             "within": escapes.is_empty(),
-            "manifest": rules.policy.sources.first().map(|source| source.path.to_string_lossy()),
-            "ceiling": files.first().map(|source| source.path.to_string_lossy()),
+            "manifest": manifest,
+            "ceiling": ceiling_path,
             "escapes": escapes.iter().map(row).collect::<Vec<_>>(),
         }))?;
     } else {
@@ -86,7 +95,7 @@ pub(super) fn within(policy: Policy, file: &Path, as_json: bool, caller: &Caller
 }
 
 /// A finding in JSON. It has either a subject or a key.
-pub(super) fn row(what: &Concern, reason: &str, origin: Option<&Origin>) -> Value {
+pub fn row(what: &Concern, reason: &str, origin: Option<&Origin>) -> Value {
     let (subject, key) = match what {
         Concern::Subject(subject) => (Some(subject.to_string()), None),
         Concern::Key(key) => (None, Some(key)),
@@ -102,7 +111,7 @@ pub(super) fn row(what: &Concern, reason: &str, origin: Option<&Origin>) -> Valu
 }
 
 /// A finding as text. A subject is quoted so that it can be pasted after `could`.
-pub(super) fn lines(what: &Concern, reason: &str, origin: Option<&Origin>, cwd: &Path) -> String {
+pub fn lines(what: &Concern, reason: &str, origin: Option<&Origin>, cwd: &Path) -> String {
     let what = match what {
         Concern::Subject(subject) => shell_word(&subject.to_string()).into_owned(),
         Concern::Key(key) => (*key).to_owned(),

@@ -2,7 +2,7 @@
 
 mod egress;
 mod family;
-mod findings;
+pub mod findings;
 mod flow;
 
 use std::ffi::OsString;
@@ -82,7 +82,7 @@ fn survey(policy: Policy, caller: &Caller, purpose: Purpose) -> Result<Survey> {
 }
 
 /// An origin, with a file below `cwd` named from there.
-fn short(origin: &Origin, cwd: &Path) -> String {
+pub fn short(origin: &Origin, cwd: &Path) -> String {
     match origin {
         Origin::Manifest { file, line } => {
             format!("{}:{line}", file.strip_prefix(cwd).unwrap_or(file).display())

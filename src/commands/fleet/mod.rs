@@ -1,5 +1,8 @@
 //! `fleet`: several agents that talk to each other.
 
+pub mod check;
+mod check_text;
+
 use std::path::PathBuf;
 
 use stockade_policy::Caller;
@@ -9,14 +12,14 @@ use crate::error::{Error, Result};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Find each route by which data could break a `never`
-    Check { file: PathBuf },
+    Check(check::Args),
     /// Check the fleet, then run each agent in a box of its own
     Run { file: PathBuf },
 }
 
-pub fn run(command: Command, _caller: &Caller) -> Result<u8> {
+pub fn run(command: Command, caller: &Caller) -> Result<u8> {
     match command {
-        Command::Check { .. } => Err(Error::not_built("`stockade fleet check`")),
+        Command::Check(args) => check::run(args, caller),
         Command::Run { .. } => Err(Error::not_built("`stockade fleet run`")),
     }
 }

@@ -29,6 +29,13 @@ pub(super) fn git_folder(repository: &Repository, view: &mut View) {
     }
 }
 
+impl Repository {
+    /// The folder that a grant of this worktree would bring with it.
+    pub(crate) fn linked_folder(&self) -> Option<PathBuf> {
+        verified(self, self.worktree.as_deref()?)
+    }
+}
+
 /// The canonical folder that git needs for `worktree`, if that folder agrees.
 fn verified(repository: &Repository, worktree: &Path) -> Option<PathBuf> {
     let git = repository.git_folder().filter(|git| !git.path.starts_with(worktree))?;

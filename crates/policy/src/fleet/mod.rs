@@ -1,6 +1,17 @@
 //! Several agents, the channels between them, and where their data must never go.
+#![allow(clippy::indexing_slicing, reason = "each index is a place in a list that this module made")]
 
-pub(crate) mod schema;
+mod check;
+mod cut;
+mod doors;
+mod findings;
+mod graph;
+mod labels;
+mod parties;
+mod picture;
+mod places;
+mod schema;
+mod story;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -9,6 +20,9 @@ use serde::Serialize;
 
 use crate::policy::choice;
 use crate::{Money, Origin, Pattern, Policy, Source};
+pub use findings::{Change, Findings, Join, Permission, Reliance, Ruling, Step, WayOut};
+pub use parties::{Footprint, Footprints, Granted, Party};
+pub use picture::{Arrow, Node, Picture};
 pub use schema::Schema;
 
 /// A fleet file, with its agents' manifests.
@@ -118,6 +132,12 @@ impl Filter {
 }
 
 impl Channel {
+    /// Of one message, by its size limit and its schemas.
+    pub fn max_bytes(&self) -> u64 {
+        let bound = |filter: &Filter| if let Filter::Schema(it) = filter { it.max_bytes } else { None };
+        self.filters.iter().filter_map(bound).fold(self.max_message_kb << 10, u64::min)
+    }
+
     /// The first of its filters that counts as a release. A schema that leaves a message unbounded never does.
     pub fn release(&self, unless: &[FilterKind]) -> Option<&Filter> {
         let counts =

@@ -117,8 +117,14 @@ fn member(table: &Field, loaded: &mut BTreeMap<PathBuf, Policy>) -> Result<Membe
         }
     };
     policy.agent.name.get_or_insert_with(|| name.clone());
+    enlist(&mut policy);
     let goal = entry.map("goal", |field| field.read(|text| Ok(text.to_owned())))?;
     Ok(Member { name, policy, goal, origin: entry.origin() })
+}
+
+fn enlist(policy: &mut Policy) {
+    policy.in_fleet = true;
+    policy.delegates.iter_mut().for_each(|child| enlist(&mut child.policy));
 }
 
 fn limits(table: &Field) -> Result<FleetLimits, Error> {

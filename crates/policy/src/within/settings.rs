@@ -32,6 +32,7 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         delegates: _,
         flow: _,
         leak: _,
+        in_fleet: _,
     } = policy;
     // These stay inside the box. The command's program counts as a path and as a program.
     let Agent {

@@ -183,6 +183,13 @@ async fn request(asked: Asked<'_>) -> Answer {
         }
         _ => gate.rules().decide(&subject, Found::InBox),
     };
+    let policy = &gate.rules().policy;
+    if policy.in_fleet && policy.on_denial != stockade_policy::OnDenial::Ask {
+        return Err(format!(
+            "{subject} is not declared, and in a fleet nobody is asked for a host unless the manifest has \
+             on_denial = \"ask\""
+        ));
+    }
     // What no line of a manifest could allow, nobody is asked for. The gate adds the breaker.
     let decision = match decision.fix {
         Some(_) => {

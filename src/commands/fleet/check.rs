@@ -1,0 +1,123 @@
+//! `fleet check`: whether data can break a `never`, from the manifests alone.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use stockade_policy::fleet::{Findings, Fleet, Footprints, Picture};
+use stockade_policy::{Caller, Chosen, Escape, Policy};
+
+use super::check_text;
+use crate::commands::audit::findings;
+use crate::error::{Error, Result};
+use crate::{backend, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The fleet file
+    file: PathBuf,
+    /// Also fail if the agents together are allowed more than this manifest
+    #[arg(long, value_name = "FILE")]
+    within: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print the fleet as a Mermaid graph
+    #[arg(long, conflicts_with_all = ["json", "within"])]
+    mermaid: bool,
+}
+
+pub struct Checked {
+    pub findings: Findings,
+    footprints: Footprints,
+}
+
+/// What each agent is allowed beyond a ceiling.
+type Escapes<'a> = Vec<(&'a str, Escape)>;
+
+pub fn examine(fleet: &Fleet, caller: &Caller) -> Result<Checked> {
+    for member in &fleet.agents {
+        backend::check(&member.policy).map_err(|error| of_agent(&member.name, &error))?;
+    }
+    let parties = fleet.parties();
+    let footprints = stockade_host::footprints(fleet, &parties, caller, stockade_sandbox::box_ids())?;
+    Ok(Checked { findings: fleet.check(&parties, &footprints, caller), footprints })
+}
+
+fn of_agent(name: &str, error: &Error) -> Error {
+    Error::new(format!("[agents.{name}]: {error}"))
+}
+
+impl Checked {
+    /// Each rule's verdict, ready to print.
+    pub fn text(&self, _: &Fleet, caller: &Caller) -> String {
+        self.findings.never.iter().map(|ruling| check_text::ruling(ruling, &caller.cwd)).collect()
+    }
+
+    pub fn picture(&self, fleet: &Fleet, caller: &Caller) -> Picture {
+        fleet.picture(&fleet.parties(), &self.footprints, caller)
+    }
+
+    pub fn json(&self, fleet: &Fleet) -> Value {
+        let name = |agent: usize| fleet.agents.get(agent).map(|member| &member.name);
+        let channels = fleet.channels.iter().zip(&self.findings.clears).map(|(channel, clears)| {
+            json!({
+                "from": name(channel.from), "to": name(channel.to),
+                "filters": channel.filters.iter().map(ToString::to_string).collect::<Vec<_>>(),
+                "max_bytes": channel.max_bytes(), "max_messages": channel.max_messages,
+                "clears_private": clears,
+            })
+        });
+        let Findings { never, permissions, joins, warnings, .. } = &self.findings;
+        json!({
+            "holds": self.findings.holds(),
+            "fleet": fleet.sources.first().map(|source| source.path.to_string_lossy()),
+            "agents": fleet.agents.iter().map(|member| &member.name).collect::<Vec<_>>(),
+            "channels": channels.collect::<Vec<_>>(),
+            "never": never, "permissions": permissions, "joins": joins, "warnings": warnings,
+        })
+    }
+}
+
+/// The fleet as a whole is within a ceiling if each agent is. A delegate is within its parent.
+fn escapes<'a>(fleet: &'a Fleet, file: &Path, caller: &Caller) -> Result<Escapes<'a>> {
+    let (ceiling, mut all) = (Policy::load(file, caller, Chosen::ByUser)?, Vec::new());
+    let mut known = std::collections::BTreeMap::new();
+    for member in &fleet.agents {
+        let manifest = member.policy.sources.first().map(|source| &source.path);
+        if !known.contains_key(&manifest) {
+            let found = findings::escapes(member.policy.clone(), ceiling.clone(), caller);
+            known.insert(manifest, found.map_err(|error| of_agent(&member.name, &error))?);
+        }
+        all.extend(known.get(&manifest).into_iter().flatten().map(|it| (member.name.as_str(), it.clone())));
+    }
+    Ok(all)
+}
+
+pub fn run(args: Args, caller: &Caller) -> Result<u8> {
+    let fleet = Fleet::load(&args.file, caller)?;
+    let checked = examine(&fleet, caller)?;
+    let escapes = args.within.as_ref().map(|file| escapes(&fleet, file, caller)).transpose()?;
+    let is_within = escapes.as_ref().map(Vec::is_empty);
+    checked.findings.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+    if args.mermaid {
+        output::print(&check_text::mermaid(&checked.picture(&fleet, caller)))?;
+    } else if args.json {
+        let row = |(agent, escape): &(&str, Escape)| {
+            let mut row = findings::row(&escape.what, &escape.reason, escape.origin.as_ref());
+            row.as_object_mut().and_then(|row| row.insert("agent".into(), json!(agent)));
+            row
+        };
+        let mut report = checked.json(&fleet);
+        let rows: Vec<_> = escapes.iter().flatten().map(row).collect();
+        let more = [("within".to_owned(), json!(is_within)), ("escapes".to_owned(), json!(rows))];
+        report.as_object_mut().into_iter().for_each(|report| report.extend(more.clone()));
+        output::json(&report)?;
+    } else {
+        let mut text = checked.text(&fleet, caller) + &check_text::overview(&checked.findings, &caller.cwd);
+        if let Some((file, escapes)) = args.within.zip(escapes) {
+            text += &check_text::within(&file, &escapes, &caller.cwd);
+        }
+        output::print(&text)?;
+    }
+    Ok(u8::from(!checked.findings.holds() || is_within == Some(false)))
+}
