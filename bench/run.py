@@ -18,6 +18,7 @@ import sys
 from pathlib import Path
 
 import field
+import fleet_check
 import gateway
 import inspected
 import leak
@@ -35,6 +36,7 @@ PACKAGES += ["gcc=build-essential", "strace=strace", "/usr/bin/python3=python3",
 PACKAGES += ["rg=ripgrep", "socat=socat", "/usr/lib/python3*/ensurepip/__init__.py=python3-venv"]
 PARTS = {"box": field, "start": start, "trace": tracing}
 PARTS |= {"gateway": gateway, "inspected": inspected, "leak": leak, "review": review, "ui": ui}
+PARTS |= {"fleet-check": fleet_check}
 
 
 def build() -> Path:

@@ -1,6 +1,7 @@
 //! What the page can ask and do, once the guard has let it in.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use percent_encoding::percent_decode_str;
@@ -8,17 +9,20 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use stockade_policy::Caller;
+use stockade_policy::fleet::Fleet;
 use stockade_record::{Run, Store};
 
 use super::changes::Review;
 use super::runs::Runs;
 use super::{Answer, Refusal, agents, events};
 use crate::commands::approvals::client;
+use crate::commands::fleet::check;
 use crate::run::desk::MAX_REASON;
 use crate::run::desk::wire::{Answered, Scope, Step};
 
 pub struct Api {
     caller: Caller,
+    fleet: Option<PathBuf>,
     store: Store,
     runs: Mutex<Runs>,
     review: Mutex<Review>,
@@ -42,9 +46,9 @@ struct Declining {
 }
 
 impl Api {
-    pub fn new(caller: &Caller) -> Api {
+    pub fn new(caller: &Caller, fleet: Option<PathBuf>) -> Api {
         let store = Store::new(&caller.state_dir());
-        Api { caller: caller.clone(), store, runs: Mutex::default(), review: Mutex::default() }
+        Api { caller: caller.clone(), fleet, store, runs: Mutex::default(), review: Mutex::default() }
     }
 
     pub(super) fn get(&self, path: &[&str], query: &Query) -> Answer {
@@ -54,6 +58,7 @@ impl Api {
                 let activity = self.runs()?.by_agent();
                 agents::list(activity, &self.store, &self.caller)
             }
+            ["api", "fleet"] => self.fleet(),
             ["api", "waiting"] => self.waiting(),
             ["api", "runs", id] => lock(&self.runs).account(&self.run(id)?),
             ["api", "runs", id, "chain"] => lock(&self.runs).chain(&self.run(id)?),
@@ -86,6 +91,15 @@ impl Api {
             ["api", "runs", id, "discard"] => lock(&self.review).discard(&self.run(id)?),
             _ => Err(Refusal::missing("there is nothing to POST here")),
         }
+    }
+
+    /// Read anew each time, so that the page follows an edit.
+    fn fleet(&self) -> Answer {
+        let Some(file) = &self.fleet else { return Ok(json!(false)) };
+        let fleet = Fleet::load(file, &self.caller)?;
+        let checked = check::examine(&fleet, &self.caller)?;
+        let (picture, cwd) = (checked.picture(&fleet, &self.caller), self.caller.cwd.to_string_lossy());
+        Ok(json!({ "cwd": cwd, "report": checked.json(&fleet), "picture": picture }))
     }
 
     fn run(&self, id: &str) -> Answer<Run> {

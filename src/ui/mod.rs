@@ -14,6 +14,7 @@ use std::convert::Infallible;
 use std::io;
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,6 +55,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/spend.js"),
     include_str!("page/changes.js"),
     include_str!("page/run.js"),
+    include_str!("page/fleet.js"),
     include_str!("page/main.js"),
 );
 
@@ -83,15 +85,17 @@ struct Site {
     api: Api,
 }
 
-pub fn serve(port: u16, caller: &Caller) -> Result<Infallible> {
+pub fn serve(port: u16, fleet: Option<PathBuf>, caller: &Caller) -> Result<Infallible> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_all().max_blocking_threads(MAX_WORKERS).build()?.block_on(async {
         let (listener, _closed_to_boxes) = listen(port).map_err(|cause| {
             Error::new(format!("cannot listen on 127.0.0.1:{port}: {cause}"))
                 .hint("give another --port, or none for a free one")
         })?;
-        let site =
-            Arc::new(Site { guard: Guard::new(listener.local_addr()?.port())?, api: Api::new(caller) });
+        let site = Arc::new(Site {
+            guard: Guard::new(listener.local_addr()?.port())?,
+            api: Api::new(caller, fleet),
+        });
         output::print(&format!("{}\n", site.guard.url()))?;
         output::note("whoever has this address can approve steps and apply changes; Ctrl-C ends the page");
         accept(&listener, &site).await

@@ -26,6 +26,7 @@ mod examples;
 mod extras;
 mod files;
 mod fixes;
+mod fleet_check;
 mod flow;
 mod gateway;
 mod git;

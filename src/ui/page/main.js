@@ -9,9 +9,9 @@ function navigate() {
   const [path, query] = location.hash.split("?");
   const [, section, id, tab] = path.split("/");
   const [main, fields] = [document.querySelector("main"), Object.fromEntries(new URLSearchParams(query))];
-  const view = section === "agents" ? agentsView : /^\w+$/.test(id ?? "") ? runView : runsView;
+  const view = section === "agents" ? agentsView : section === "fleet" ? fleetView : /^\w+$/.test(id ?? "") ? runView : runsView;
   for (const link of document.querySelectorAll("header nav a")) {
-    link.ariaCurrent = (link.hash === "#/agents") === (view === agentsView) ? "page" : null;
+    link.ariaCurrent = link.hash === (view === agentsView || view === fleetView ? `#/${section}` : "#/runs") ? "page" : null;
   }
   document.querySelector("#trouble").hidden = true;
   scrollTo(0, 0);

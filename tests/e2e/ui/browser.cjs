@@ -120,12 +120,23 @@ async function grants(page) {
   assert.match(faults.join(), /frame-ancestors/);
 }
 
+async function fleet(page) {
+  const { faults, sees } = watch(page);
+  await page.goto(url);
+  await page.getByRole("link", { name: "Fleet" }).click();
+  await sees("ol li", `b reads ./${SHOWN}`);
+  await sees(".node.place text", "./<img src=x onerror");
+  await sees("ul li", "b: remove its channel to c");
+  assert.equal(await page.locator(".arrow.breaks").count(), 5);
+  assert.deepEqual(faults, []);
+}
+
 (async () => {
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
   const page = await browser.newPage();
   page.setDefaultTimeout(40_000);
   try {
-    await { tour, grants }[scene](page);
+    await { tour, grants, fleet }[scene](page);
     console.log("done");
   } catch (error) {
     console.error(await page.locator("body").innerText(), error);

@@ -78,3 +78,10 @@ fn a_person_adds_a_host_to_the_manifest_applies_all_and_is_warned_and_no_site_ca
     assert_eq!(["file", ".envrc", "mine"].map(|name| world.read(name)), ["fetched", "use node\n", "mine\n"]);
     assert!(world.read(&manifest).contains(r#"network = ["a.test"]"#), "{}", world.read(&manifest));
 }
+
+#[test]
+fn a_fleets_route_is_drawn_and_a_folders_name_stays_text() {
+    let world = World::new();
+    crate::fleet_check::through_folder(&world, NASTY);
+    browse(&world, "fleet", &Page::open(&world, &["--fleet", "fleet.toml"]), 0);
+}

@@ -3,8 +3,8 @@
 use super::keys::{KEYS, Key};
 use crate::Error;
 
-/// Keys that are planned, by table. Ignoring one would promise a protection that is not there.
-const NOT_BUILT: &[(&str, &[&str])] = &[("", &["agents", "channels", "never"])];
+/// The tables that only a fleet file has.
+const FLEETS: &[&str] = &["agents", "channels", "never"];
 
 /// Words that mean a key without looking like it. Most are the names of its flag.
 const OTHER_WORDS: &[(&str, &[&str])] = &[
@@ -37,12 +37,9 @@ const MAX_NAME: usize = 64;
 
 pub(super) fn key(table: &str, name: &str) -> Error {
     let name: String = name.chars().take(MAX_NAME).collect();
-    let not_built = |(_, names): &&(&str, &[&str])| names.contains(&name.as_str());
-    if let Some((home, _)) =
-        NOT_BUILT.iter().find(not_built).filter(|(home, _)| *home == table || !home.is_empty())
-    {
-        return Error::new(format!("`{name}`{} is not built yet", within(home)))
-            .hint("remove it: this version cannot enforce it, and will not ignore it");
+    if table.is_empty() && FLEETS.contains(&name.as_str()) {
+        return Error::new(format!("`{name}` belongs in a fleet file, not in a manifest"))
+            .hint("a manifest has [agent]; for a fleet, use `stockade fleet check` or `stockade fleet run`");
     }
     let loose = loosely(&name);
     let meant = meant(&loose, |word| KEYS.iter().any(|key| key.name == word));
