@@ -18,6 +18,7 @@ SHAPES: dict[str, Callable[[int], str]] = {
     "a folder and a host each": lambda n: f'fs_write = ["own/{n}"]\nnetwork = ["{n}.corp.test"]',
     "all write one folder": lambda n: 'fs_write = ["own"]\nnetwork = ["out.test"]',
     "all read all, less a hide": lambda n: f'fs_read = ["own"]\nfs_hide = ["own/0"]\nfs_write = ["own/{n}"]',
+    "all read the data and send": lambda n: f'fs_read = ["raw"]\nfs_write = ["own"]\nnetwork = ["{n}.test"]',
     "all share one wildcard": lambda n: f'network = ["*.corp.test", "{n}.corp.test"]',
 }
 

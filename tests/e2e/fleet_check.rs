@@ -40,7 +40,7 @@ fn route(world: &World, manifests: &[&str], rest: &str) -> Vec<String> {
 #[test]
 fn the_shortest_route_is_told_with_the_smallest_change_and_a_bounded_schema_mends_it() {
     let world = World::new();
-    let manifests = [
+    let manifests: [&str; 3] = [
         &format!("{READS_RAW}capabilities.fs_write = ['work/out']"),
         "capabilities.fs_read = ['work']",
         PUBLISHES,
@@ -82,7 +82,7 @@ together the agents may:
 #[test]
 fn each_kind_of_grant_carries_data_and_its_look_alike_does_not() {
     let world = World::new();
-    world.executable("bin/b.sh", "#!/bin/sh\n");
+    world.executable("code/b.sh", "#!/bin/sh\n");
     let model = |more: &str| {
         format!("[[models]]\nname = 'local'\napi = 'openai'\nurl = 'http://localhost:9000/v1'\n{more}")
     };
@@ -98,16 +98,16 @@ fn each_kind_of_grant_carries_data_and_its_look_alike_does_not() {
     };
     #[rustfmt::skip]
     let cases: &[(&str, &str, &str, &str)] = &[
-        // What `a` has; what `b` has to get the data; what it has in vain; the step.
+        // What `a` has; what `b` has to get the data; what it has in vain, or `-`; the step.
         ("capabilities.sockets = ['s']", "capabilities.sockets = ['s']", "capabilities.sockets = ['t']", "b gets it from ./s, through socket:"),
         ("capabilities.devices = ['gpu']", "capabilities.devices = ['nvidia0']", "capabilities.devices = ['kvm']", "b gets it from device:gpu"),
         ("capabilities.publish = [9000]", &plain, "capabilities.publish = [9001]", "b gets it from host:localhost:9000, through model:local"),
         ("capabilities.publish = [9000]", &pin(9000), &pin(9001), "b gets it from host:localhost:9000, through host:x.test"),
-        (&hosted, &hosted, "", "through tool:code_interpreter at localhost:9000"),
+        (&hosted, &hosted, "-", "through tool:code_interpreter at localhost:9000"),
         (&plain, "capabilities.publish = [9000]", &plain, "a sends it to host:localhost:9000, through model:local"),
         (remote, remote, &remote.replace("wiki.test", "other.test"), "b gets it from host:wiki.test, through tool:*"),
         ("capabilities.network = ['10.0.0.1:22']", "policy.on_denial = 'ask'", "[[http]]\nhost = 'x.test'\nallow = ['GET /**']", "through any host that a person grants"),
-        (&writes("bin"), "agent.command = ['./bin/b.sh']", "agent.command = ['sh']", "b runs ./bin/b.sh"),
+        (&writes("code"), "agent.command = ['./code/b.sh']", "agent.command = ['sh']", "b runs ./code/b.sh"),
         (&writes("/usr/lib"), "", "-", "as every box may"),
         (&writes("keys"), &secret("file:keys/one"), &secret("file:other/one"), "b takes a key from ./keys/one"),
         (&writes("keys"), &command, &secret("command:echo x"), "b takes a key from ./keys/one"),

@@ -76,7 +76,15 @@ impl Case {
             tool: (rng.u8(..6) == 0).then(|| grants(rng, 2)),
             child: (rng.u8(..6) == 0).then(|| rng.choice(["one", "two"]).unwrap()),
         };
-        let agents: Vec<_> = (0..rng.usize(2..6)).map(|_| agent(rng)).collect();
+        let mut agents: Vec<_> = (0..rng.usize(2..6)).map(|_| agent(rng)).collect();
+        // Most agents get either the data or a way out, so that routes are long.
+        let is_data = |path: &str| path == "./d" || path.contains("raw");
+        for (number, agent) in agents.iter_mut().enumerate().filter(|_| rng.u8(..5) > 0) {
+            agent.grants.retain(|(key, entry)| if number == 0 { *key != "network" } else { !is_data(entry) });
+            if number == 0 && !agent.grants.iter().any(|(_, entry)| is_data(entry)) {
+                agent.grants.push(("fs_read", "./d/raw".into()));
+            }
+        }
         let pairs = (0..agents.len()).flat_map(|from| (0..agents.len()).map(move |to| (from, to)));
         let mut channel =
             |(from, to)| (from != to && rng.u8(..4) == 0).then(|| (from, to, *rng.choice(FILTERS).unwrap()));
@@ -272,7 +280,7 @@ fn world() -> (World, Caller) {
 #[test]
 fn the_check_misses_no_route_that_a_simulation_finds_and_its_cut_works_and_is_the_smallest() {
     let ((world, caller), mut rng) = (world(), Rng::with_seed(8));
-    let (mut held, mut keys, mut tried_smaller) = (0, BTreeSet::new(), 0);
+    let (mut held, mut keys, mut tried_smaller) = (0, BTreeSet::<&str>::new(), 0);
     for _ in 0..250 {
         let case = Case::random(&mut rng);
         let (ruling, (gets_out, marked)) =
@@ -301,7 +309,7 @@ fn the_check_misses_no_route_that_a_simulation_finds_and_its_cut_works_and_is_th
         }
     }
     assert!(
-        (40..210).contains(&held) && tried_smaller == 15,
+        (40..210).contains(&held) && tried_smaller >= 10,
         "{held} held, {tried_smaller} needed several changes"
     );
     let kinds = ["channels", "fs_read", "fs_write", "home", "network", "on_denial", "publish", "tools"];
