@@ -39,6 +39,11 @@ pub fn examine(fleet: &Fleet, caller: &Caller) -> Result<Checked> {
         backend::check(&member.policy).map_err(|error| of_agent(&member.name, &error))?;
     }
     let parties = fleet.parties();
+    if let Some(party) = parties.iter().find(|party| party.policy.agent.unguarded) {
+        let cause =
+            "has unguarded = true, so neither its fs_hide nor the fleet's own files would be safe from it";
+        return Err(Error::new(format!("`{}` {cause}", party.name)).hint("remove that key"));
+    }
     let footprints = stockade_host::footprints(fleet, &parties, caller, stockade_sandbox::box_ids())?;
     Ok(Checked { findings: fleet.check(&parties, &footprints, caller), footprints })
 }

@@ -39,6 +39,8 @@ fn an_error_names_its_line_and_its_fix() {
     check(&world, &[]).code(2).stderr_has("a.toml:2:");
     fleet(&world, &["capabilities.fs_write = ['b.toml']", ""], "");
     check(&world, &[]).code(2).stderr_has("could rewrite this");
+    fleet(&world, &["agent = { backend = 'landlock', unguarded = true }"], "");
+    check(&world, &[]).code(2).stderr_has("unguarded = true");
     world.stockade(&["audit", "--config", "fleet.toml"]).output().code(2).stderr_has("stockade fleet check");
 }
 
