@@ -103,6 +103,7 @@ fn each_kind_of_grant_carries_data_and_its_look_alike_does_not() {
         ("capabilities.devices = ['gpu']", "capabilities.devices = ['nvidia0']", "capabilities.devices = ['kvm']", "b gets it from device:gpu"),
         ("capabilities.publish = [9000]", &plain, "capabilities.publish = [9001]", "b gets it from host:localhost:9000, through model:local"),
         ("capabilities.publish = [9000]", &pin(9000), &pin(9001), "b gets it from host:localhost:9000, through host:x.test"),
+        ("agent.backend = 'landlock'", &plain, "", "through any port of the host's loopback"),
         (&hosted, &hosted, "-", "through tool:code_interpreter at localhost:9000"),
         (&plain, "capabilities.publish = [9000]", &plain, "a sends it to host:localhost:9000, through model:local"),
         (remote, remote, &remote.replace("wiki.test", "other.test"), "b gets it from host:wiki.test, through tool:*"),

@@ -6,8 +6,8 @@ use super::places::{Space, Span, near};
 use super::{Footprint, Party};
 use crate::path::follow;
 use crate::{
-    Host, HostRule, Hosts, KeySource, ModelRoute, OnDenial, Origin, Pattern, Policy, Reach, Subject,
-    Transport, Url,
+    Backend, Host, HostRule, Hosts, KeySource, Loopback, ModelRoute, OnDenial, Origin, Pattern, Policy,
+    Reach, Subject, Transport, Url,
 };
 
 /// Every box has its own.
@@ -93,6 +93,7 @@ impl Doors<'_> {
     pub fn add_all(&mut self, footprint: &Footprint) {
         self.files(footprint);
         self.capabilities();
+        self.loopback();
         let Party { policy, tool, .. } = *self.party;
         if let Some(server) = tool {
             let offers = server.offers();
@@ -211,6 +212,22 @@ impl Doors<'_> {
             let door = self.listed("devices", Reach::Names("device", name.clone()), name, &grant.origin);
             door.share([Span { space: Space::Device, top, name: format!("device:{name}") }]);
         }
+    }
+
+    /// With no network namespace, any server that the program starts is as good as published.
+    fn loopback(&mut self) {
+        let policy = self.party.policy;
+        if policy.agent.backend != Backend::Landlock || policy.network.loopback != Loopback::Open {
+            return;
+        }
+        let (fix, name) = ("set loopback = \"services\"".into(), "any port of the host's loopback");
+        let origin = Origin::BuiltIn("backend = \"landlock\"".into());
+        let door = self.add("loopback", name.into(), Some(fix), &origin);
+        let span = |space| Span { space, top: "/local".into(), name: name.into() };
+        door.reads = vec![span(Space::Host), span(Space::Prompt)];
+        door.writes = vec![span(Space::Host), span(Space::Reply)];
+        door.names.push(names("publish", ["*".to_owned()]));
+        door.is_way_out = true;
     }
 
     fn model(&mut self, route: &ModelRoute) {
