@@ -19,6 +19,7 @@ impl Policy {
         let [denial, timeout, assume] = ["policy.on_denial", "policy.ask_timeout_sec", "flow.assume"]
             .map(|key| self.origin_of(key, None).is_some());
         (self.agent.backend, self.agent.image) = (parent.agent.backend, parent.agent.image.clone());
+        self.in_fleet |= parent.in_fleet;
         self.limits = lower(&self.limits, &parent.limits);
         if !denial || severity(self.on_denial) < severity(parent.on_denial) {
             self.on_denial = parent.on_denial;
