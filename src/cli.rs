@@ -106,7 +106,8 @@ enum RunAlone {
 pub fn main() -> u8 {
     let first = env::args_os().nth(1).unwrap_or_default();
     // A run's low statuses belong to its program.
-    let failure = if first == "run" { run::ERROR } else { ERROR };
+    let runs_fleet = first == "fleet" && env::args_os().nth(2).is_some_and(|second| second == "run");
+    let failure = if first == "run" || runs_fleet { run::ERROR } else { ERROR };
     let fail = |error: Error| {
         output::note(&error.to_string());
         failure

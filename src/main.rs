@@ -6,6 +6,7 @@ mod backend;
 mod cli;
 mod commands;
 mod error;
+mod fleet;
 mod inner;
 mod manifest;
 mod output;

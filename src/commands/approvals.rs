@@ -51,15 +51,20 @@ pub struct Decline {
 
 pub fn list(args: List, caller: &Caller) -> Result<u8> {
     let store = Store::new(&caller.state_dir());
-    let mut steps = Vec::new();
-    if let Some(name) = &args.run {
-        steps = client::waiting(&store.find(name)?)?;
-    } else {
-        for (run, _) in store.list()?.iter().rev().filter(|(_, run)| run.state == State::Running) {
-            // One run that cannot be asked must not hide the others' steps.
-            client::waiting(run)
-                .map_or_else(|error| output::note(&error.to_string()), |more| steps.extend(more));
+    let named = args.run.as_ref().map(|name| store.find(name)).transpose()?;
+    let mut steps = named.as_ref().map_or(Ok(Vec::new()), client::waiting)?;
+    // A run's steps include those of the runs below it, which are younger.
+    let mut family = named.map(|run| vec![run.id().to_owned()]);
+    for (run, overview) in store.list()?.iter().rev().filter(|(_, run)| run.state == State::Running) {
+        match &mut family {
+            Some(family) if overview.parent.as_ref().is_some_and(|parent| family.contains(parent)) => {
+                family.push(overview.id.clone());
+            }
+            Some(_) => continue,
+            None => {}
         }
+        // One run that cannot be asked must not hide the others' steps.
+        client::waiting(run).map_or_else(|error| output::note(&error.to_string()), |more| steps.extend(more));
     }
     if args.json {
         output::json(&steps)?;

@@ -1,6 +1,7 @@
 //! `stockade receipt`: a signed account of a run that is over. `docs/receipts.md` gives the format.
 
 mod account;
+mod children;
 mod held;
 
 use serde_json::{Value, json};
@@ -40,7 +41,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         record => record?,
     };
     account.note_gaps(&record);
-    let children = children(&store, &run, &key, &mut account.lacks)?;
+    let children = children::list(&store, &run, &key, &mut account)?;
     account.lacks.iter().for_each(|lack| output::note(&format!("warning: {lack}")));
 
     let statement = json!({
@@ -82,37 +83,10 @@ fn predicate(
         "approvals": account.approvals,
         "limits": account.limits,
         "held": account.held,
+        "channels": account.channels,
         "children": children,
         "record": record,
         "lacks": account.lacks,
         "public_key": key.public()?.pem(),
     }))
-}
-
-/// The kept runs that `run` started, oldest first. Each has a receipt of its own.
-fn children(store: &Store, run: &Run, key: &Key, lacks: &mut Vec<String>) -> Result<Vec<Value>> {
-    let mut runs = store.list()?;
-    runs.retain(|(_, overview)| overview.parent.as_deref() == Some(run.id()));
-    if runs.len() > MAX_LISTED {
-        lacks.push(format!("only {MAX_LISTED} of its {} child runs are listed", runs.len()));
-    }
-    let mut describe = |child: &Run| {
-        let mut account = Account::default();
-        match child.attest(key, |entry| account.add(entry)) {
-            Ok(record) if record.sealed > 0 => json!({
-                "run": child.id(),
-                "agent": account.start.agent,
-                "ending": account.ending(),
-                "status": account.status,
-                "steps": account.steps,
-                "record": record,
-            }),
-            other => {
-                let problem = other.err().map_or("it has no keyed seal".into(), |error| error.to_string());
-                lacks.push(format!("nothing is vouched for of its child run {}: {problem}", child.id()));
-                json!({"run": child.id(), "problem": problem})
-            }
-        }
-    };
-    Ok(runs.iter().rev().take(MAX_LISTED).map(|(child, _)| describe(child)).collect())
 }

@@ -13,6 +13,7 @@ use self::story::{Story, Turn};
 use super::runs::{command_line, duration, local_time};
 use super::trace::chain_status;
 use crate::error::Result;
+use crate::fleet::Channels;
 use crate::output;
 use crate::summary::{by, counted, spent};
 
@@ -65,6 +66,8 @@ struct Facts {
     written: Tally,
     connections: Tally,
     requests: Tally,
+    #[serde(skip_serializing_if = "Channels::is_empty")]
+    channels: Channels,
     children: Vec<Child>,
 }
 
@@ -79,6 +82,7 @@ struct Child {
 impl Facts {
     fn add(&mut self, event: Event) {
         let allowed = event.verdict == Some(Verdict::Allow);
+        self.channels.add(&event);
         match &*event.kind {
             "start" => {
                 self.manifest = event.manifest.map(String::from);
@@ -232,6 +236,7 @@ impl Account {
         children.extend((self.facts.children.len() > MAX_ROWS).then(|| vec!["and more: pass --json".into()]));
         let mut text = self.head()
             + &self.turns.iter().map(Turn::text).collect::<String>()
+            + &section("Messages", &self.facts.channels.rows())
             + &self.facts.programs.section("Programs", plain)
             + &self.facts.written.section("Files written", plain)
             + &self.facts.connections.section("Connections", connection_row)

@@ -28,6 +28,9 @@ pub struct Args {
     /// The run's record, as `stockade trace` prints it [default: this machine's, if it has the run]
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    /// The record of a run below it, such as a fleet's agent; may be repeated [default: as --record]
+    #[arg(long, value_name = "FILE")]
+    child_record: Vec<PathBuf>,
     /// Accept the receipt of a run that has no keyed seal, as earlier releases left them
     #[arg(long)]
     allow_unsealed: bool,
@@ -47,6 +50,9 @@ struct Outcome {
     own_key: bool,
     /// Where the record that was compared came from: `file` or `store`.
     record_checked: Option<&'static str>,
+    /// The runs below it whose records were compared, and those whose records were not at hand.
+    children_checked: Vec<String>,
+    children_unchecked: Vec<String>,
     /// Only once the signature fits.
     statement: Option<Value>,
 }
@@ -56,6 +62,17 @@ struct Outcome {
 struct Claim {
     run: String,
     record: Attested,
+    #[serde(default)]
+    children: Vec<Child>,
+}
+
+#[derive(Deserialize)]
+struct Child {
+    run: String,
+    /// `None` if the receipt vouches for nothing of it.
+    record: Option<Attested>,
+    #[serde(default)]
+    children: Vec<Child>,
 }
 
 enum Stop {
@@ -114,12 +131,47 @@ fn check(args: &Args, store: &Store, outcome: &mut Outcome) -> std::result::Resu
         outcome.record_checked = Some(from);
         compare(reader.map_err(|error| invalid(error.to_string()))?, &claim.record)?;
     }
+    check_children(&claim.children, &args.child_record, store, outcome)?;
     // Whoever rewrites a record can also make it look like one of those.
     if claim.record.sealed == 0 && !args.allow_unsealed {
         return Err(invalid(
             "its run has no keyed seal, so the record may have been rewritten before it was signed; \
              if an earlier release of stockade ran it, --allow-unsealed accepts that",
         ));
+    }
+    Ok(())
+}
+
+fn check_children(
+    children: &[Child],
+    files: &[PathBuf],
+    store: &Store,
+    outcome: &mut Outcome,
+) -> std::result::Result<(), Stop> {
+    let (mut signed, mut next) = (Vec::new(), Vec::from_iter(children));
+    while let Some(child) = next.pop() {
+        signed.extend(child.record.as_ref().map(|record| (&child.run, record)));
+        next.extend(&child.children);
+    }
+    for path in files {
+        let mut reader = Reader::new(open(path)?, path.into());
+        while reader.next_line().map_err(|error| invalid(error.to_string()))?.is_some() {}
+        let found = signed.iter().position(|(_, record)| record.head == reader.head());
+        let found = found.ok_or_else(|| {
+            invalid(format!("{} is no signed record of a child run, or is given twice", path.display()))
+        });
+        let (run, record) = signed.swap_remove(found?);
+        compare(reader, record).map_err(|stop| stop.of_child(run))?;
+        outcome.children_checked.push(run.clone());
+    }
+    for (run, record) in signed {
+        let Some(kept) = store.get(run) else {
+            outcome.children_unchecked.push(run.clone());
+            continue;
+        };
+        let reader = kept.read().map_err(|error| invalid(error.to_string()));
+        reader.and_then(|reader| compare(reader, record)).map_err(|stop| stop.of_child(run))?;
+        outcome.children_checked.push(run.clone());
     }
     Ok(())
 }
@@ -203,6 +255,15 @@ fn read(path: &Path, most: u64) -> Result<Vec<u8>> {
 
 fn invalid(problem: impl Into<String>) -> Stop {
     Stop::Invalid(problem.into())
+}
+
+impl Stop {
+    fn of_child(self, run: &str) -> Stop {
+        match self {
+            Stop::Invalid(problem) => invalid(format!("in its child run {run}, {problem}")),
+            failed => failed,
+        }
+    }
 }
 
 impl From<Error> for Stop {

@@ -10,14 +10,14 @@ pub mod family;
 mod files;
 mod held;
 mod inner;
-mod keys;
+pub mod keys;
 mod labels;
 mod lookup;
 mod observe;
 pub mod openshell;
 mod outside;
 mod plan;
-mod receipt;
+pub mod receipt;
 pub mod review;
 mod settings;
 mod sockets;
@@ -43,11 +43,12 @@ use self::family::{Family, Parent, delegates};
 use self::review::Review;
 use self::supervise::Served;
 use crate::error::{Error, Result};
+use crate::fleet::member::Member;
 use crate::manifest::ManifestArgs;
 use crate::{backend, output, summary};
 
 const DENIED: u8 = 123;
-const LIMIT: u8 = 124;
+pub const LIMIT: u8 = 124;
 pub const ERROR: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -108,10 +109,17 @@ pub fn open_sandbox() -> Result<Sandbox> {
 
 pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> {
     if args.order {
-        let (mut order, _link) = child::receive()?;
+        let (mut order, link) = child::receive()?;
         let args = Args { goal: order.goal.take(), review: order.review, quiet: order.quiet, ..args };
         let policy = std::mem::take(&mut order.policy);
-        return run_policy(policy, args, &order.caller(caller), sandbox, Some(&order));
+        return run_policy(
+            policy,
+            args,
+            &order.caller(caller),
+            sandbox,
+            Some(&order),
+            order.has_hub.then_some(link),
+        );
     }
     let mut policy = args.manifest.load(caller, &args.command)?;
     if args.goal.is_some() && !policy.agent.goal_command.is_empty() {
@@ -128,16 +136,17 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
         drop(sandbox);
         return elsewhere(policy, args, caller);
     }
-    run_policy(policy, args, caller, sandbox, None)
+    run_policy(policy, args, caller, sandbox, None, None)
 }
 
-/// `order` is there if this is a second supervisor.
+/// `order` is there if this is a second supervisor, and `hub` if it is a fleet's.
 fn run_policy(
     policy: Policy,
     args: Args,
     caller: &Caller,
     sandbox: Result<Sandbox>,
     order: Option<&Order>,
+    hub: Option<std::fs::File>,
 ) -> Result<u8> {
     let level = if args.trace.is_some() || policy.sees(Observe::All) { Observe::All } else { policy.observe };
     let mut sandbox = match policy.agent.backend {
@@ -214,6 +223,7 @@ fn run_policy(
     let start =
         Start { parent: order.and_then(|order| order.parent.clone()), ..describe(&survey, &plan, level) };
     let home_labels = stockade_host::HomeLabels::open(&survey.rules)?;
+    let member = hub.map(|hub| Member::join(hub, &id)).transpose()?;
     let starting = sandbox.start(plan).map_err(with_cure)?;
     let gate = Arc::new(Gate::new(survey.rules.clone(), writer, start)?);
     if let Some(home) = home_labels {
@@ -234,6 +244,7 @@ fn run_policy(
 
     let sources::Read { keys, tool_keys, secrets, company, known, .. } = read;
     let boxes = boxes.of_run(&id, args.trace.as_ref().map(|path| caller.cwd.join(path)), order);
+    let mailbox = member.map(|member| member.listen(&starting)).transpose()?;
     let own = Parent {
         gate: gate.clone(),
         store,
@@ -247,7 +258,8 @@ fn run_policy(
     };
     let family = Family::new(own, order)?;
     let delegates = Some(Box::new(delegates::Starter(family.clone())) as _);
-    let tools = Tools { delegates, keys: tool_keys, cwd: survey.cwd.clone(), boxes: Some(boxes.clone()) };
+    let tools =
+        Tools { delegates, mailbox, keys: tool_keys, cwd: survey.cwd.clone(), boxes: Some(boxes.clone()) };
     let served = Served {
         published,
         setup: Setup { token, keys, secrets, authority, extra_roots, company, leak, tools },

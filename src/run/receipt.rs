@@ -35,6 +35,12 @@ pub fn inputs(args: &Args, policy: &Policy) -> Result<Inputs> {
     Ok(Inputs { version, sources: files.chain(texts).collect(), flags: flags.collect(), budget })
 }
 
+pub fn of_fleet(Policy { sources, limits, .. }: &Policy) -> Inputs {
+    let sources = sources.iter().map(|source| Input::new(role(source.role), &source.path, &source.bytes));
+    let version = env!("CARGO_PKG_VERSION").to_owned();
+    Inputs { version, sources: sources.collect(), flags: Vec::new(), budget: budget(limits) }
+}
+
 fn budget(limits: &Limits) -> Map<String, Value> {
     let dollars = |limit: Option<Money>| json!(limit.map(|money| Cost(money.0)));
     let all = [

@@ -42,6 +42,7 @@ mod leak;
 mod limits;
 mod links;
 mod manifest;
+mod messages;
 mod network;
 mod openshell;
 mod otlp;

@@ -4,6 +4,7 @@ mod approval;
 mod breaker;
 mod budget;
 mod children;
+mod fleet;
 mod gate;
 mod log;
 mod model;

@@ -8,9 +8,15 @@ use serde::{Deserialize, Serialize};
 use crate::glob::name_matches;
 use crate::{Capabilities, KeySource, Origin, Template, Url};
 
-/// stockade's own tools. They reach nobody, and their words are ours.
-pub const BUILT_IN_TOOLS: [&str; 4] =
-    ["stockade_could", "stockade_denials", "stockade_request", "stockade_delegate"];
+/// stockade's own tools. Their words are ours. What one does with another agent is a step of its own, `agent:NAME`.
+pub const BUILT_IN_TOOLS: [&str; 6] = [
+    "stockade_could",
+    "stockade_denials",
+    "stockade_request",
+    "stockade_delegate",
+    "stockade_send",
+    "stockade_receive",
+];
 /// No server's tool may start so.
 pub(crate) const RESERVED: &str = "stockade_";
 const SCRIPTS: &[&str] = &[

@@ -32,13 +32,14 @@ tokio::task_local! {
 pub(crate) struct Client(Option<Arc<(TcpStream, u32)>>);
 
 impl Client {
-    /// It costs a descriptor, so it is kept only in a run that can ask.
+    /// It costs a descriptor, so it is kept only in a run whose steps can wait.
     pub(crate) fn of(stream: &impl AsFd, shared: &Shared) -> Client {
         let policy = &shared.gate.rules().policy;
         let can_ask = policy.on_denial == OnDenial::Ask
             || !(policy.ask.is_empty() && policy.flow.private.is_empty() && policy.leak.is_none())
             || !policy.delegates.is_empty()
-            || shared.gate.labels().private.is_some();
+            || shared.gate.labels().private.is_some()
+            || shared.mcp.mailbox().is_some();
         let socket = can_ask.then(|| stream.as_fd().try_clone_to_owned().ok()).flatten();
         Client(socket.map(|socket| Arc::new((socket.into(), shared.listeners.init_pid))))
     }
@@ -53,7 +54,17 @@ impl Client {
         CLIENT.scope(self, work)
     }
 
-    async fn hangs_up(self) {
+    /// Whether it has hung up by now.
+    pub(crate) fn is_gone(&self) -> bool {
+        let Some((socket, pid)) = self.0.as_deref() else { return false };
+        let is_held = || {
+            Some(listeners::is_held(*pid, socket.peer_addr().ok()?.port(), socket.local_addr().ok()?.port()))
+        };
+        poll(&mut [PollFd::new(socket, PollFlags::RDHUP)], Some(&Timespec::default())) == Ok(1)
+            && is_held() != Some(true)
+    }
+
+    pub(crate) async fn hangs_up(self) {
         let Some((socket, init_pid)) = self.0.as_deref() else { return std::future::pending().await };
         while poll(&mut [PollFd::new(socket, PollFlags::RDHUP)], Some(&Timespec::default())) != Ok(1) {
             sleep(LOOK_PAUSE).await;

@@ -14,6 +14,7 @@ mod gateway;
 mod inspect;
 mod leak;
 mod listeners;
+pub mod mail;
 mod mcp;
 mod names;
 mod opening;

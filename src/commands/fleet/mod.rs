@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use stockade_policy::Caller;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -20,6 +20,6 @@ pub enum Command {
 pub fn run(command: Command, caller: &Caller) -> Result<u8> {
     match command {
         Command::Check(args) => check::run(args, caller),
-        Command::Run { .. } => Err(Error::not_built("`stockade fleet run`")),
+        Command::Run { file } => crate::fleet::run(&file, caller),
     }
 }

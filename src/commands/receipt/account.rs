@@ -9,6 +9,7 @@ use stockade_gate::Spend;
 use stockade_record::{Attested, Ending, Entry, Event, Inputs, Verdict};
 
 use super::MAX_LISTED;
+use crate::fleet::Channels;
 
 /// Of the text of an approval or a limit, which the record has whole.
 const MAX_CHARS: usize = 256;
@@ -28,6 +29,9 @@ pub struct Account {
     approvals_unlisted: u64,
     pub limits: Vec<Value>,
     pub held: Option<Held>,
+    pub channels: Channels,
+    /// The names of the agents that it started, by their runs.
+    pub started: BTreeMap<String, String>,
     /// What the receipt cannot say, in words for whoever verifies it.
     pub lacks: Vec<String>,
 }
@@ -72,6 +76,7 @@ impl Account {
         self.last = Some(*time);
         self.spend.add(event);
         self.steps.add(event);
+        self.channels.add(event);
         if let Some(steps) = self.kinds.get_mut(&*event.kind) {
             steps.add(event);
         } else if event.verdict.is_some() && self.kinds.len() < MAX_LISTED {
@@ -102,6 +107,9 @@ impl Account {
             })),
             "limit" if self.limits.len() < MAX_LISTED => {
                 self.limits.push(json!({"key": short(&event.target), "stopped": event.stopped}));
+            }
+            "child" if self.started.len() < MAX_LISTED => {
+                self.started.extend(owned(&event.child).map(|run| (run, short(&event.target))));
             }
             "held" => {
                 self.held = Some(Held {

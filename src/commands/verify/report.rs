@@ -42,7 +42,12 @@ fn checks(outcome: &Outcome, predicate: &Value) -> Vec<(&'static str, String)> {
     };
     let signature = format!("good, by the key {}", outcome.keyid.as_deref().unwrap_or_default());
     let mut rows = vec![("signature", signature), ("key", key.into()), ("record", record)];
-    rows.push(("others", "NOT CHECKED: the manifest's files, held files and child runs' records".into()));
+    let (checked, unchecked) = (outcome.children_checked.len(), &outcome.children_unchecked);
+    rows.extend((checked > 0).then(|| ("children", format!("records that are the signed ones: {checked}"))));
+    rows.extend((!unchecked.is_empty()).then(|| {
+        ("children", format!("NOT CHECKED, so pass --child-record FILE for each of: {}", unchecked.join(" ")))
+    }));
+    rows.push(("others", "NOT CHECKED: the manifest's files and held files".into()));
     rows.extend(each(predicate, "/lacks", "LACKS", |lack| word(lack, "")));
     rows
 }
@@ -87,7 +92,14 @@ fn says(predicate: &Value) -> Vec<(&'static str, String)> {
     }
     rows.extend(each(predicate, "/children", "child", |child| match child.get("problem") {
         Some(_) => format!("{}: not vouched for", word(child, "/run")),
-        None => format!("{}: {}; {}", word(child, "/run"), word(child, "/ending"), steps(child)),
+        None => {
+            let [run, ending, agent] = ["/run", "/ending", "/agent"].map(|pointer| word(child, pointer));
+            format!(
+                "{run}: {ending}; {}{}",
+                steps(child),
+                if agent.is_empty() { agent } else { format!("; {agent}") }
+            )
+        }
     }));
     rows
 }

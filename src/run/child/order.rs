@@ -37,6 +37,8 @@ pub struct Order {
     pub pools: Vec<Pool>,
     pub review: bool,
     pub quiet: bool,
+    /// The rest of its standard input leads to a fleet's hub.
+    pub has_hub: bool,
     /// The table of the tool server that this box is for.
     pub tool: Option<String>,
     /// The code of every tool, with its table's name.

@@ -34,6 +34,7 @@ use stockade_policy::Api;
 
 use self::fault::Fault;
 pub(crate) use self::port::serve;
+pub use self::screen::scrub;
 use self::screen::{Endpoint, Screen};
 use self::target::Target;
 use crate::body::Body;

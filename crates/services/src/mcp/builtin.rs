@@ -104,6 +104,8 @@ pub(super) const ALL: &[Builtin] = &[
         run: |asked| Box::pin(request(asked)),
     },
     super::delegate::TOOL,
+    super::messages::SEND,
+    super::messages::RECEIVE,
 ];
 
 impl Builtin {
@@ -139,7 +141,6 @@ impl Builtin {
 
 impl Asked<'_> {
     /// An argument that may be left out, or be null. `what` says what it must be otherwise.
-    #[allow(dead_code, reason = "for tools with such arguments")]
     pub(super) fn optional<T: DeserializeOwned>(&self, name: &str, what: &str) -> Result<Option<T>, String> {
         let text = self.arguments.raw(name).map_or("null", RawValue::get);
         serde_json::from_str(text).map_err(|_| format!("`{name}` must be {what}"))

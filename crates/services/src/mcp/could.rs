@@ -23,6 +23,9 @@ pub(super) fn answer(shared: &Shared, text: &str) -> Answer {
         Subject::Host { host, port: None } => {
             shared.gate.decide(&Subject::Host { host: host.clone(), port: Some(443) })
         }
+        Subject::Agent(name) if shared.mcp.mailbox().is_some_and(|it| it.outgoing.contains_key(name)) => {
+            super::messages::declared(rules, &subject)
+        }
         _ => shared.gate.decide(&subject),
     };
     Ok(json!({

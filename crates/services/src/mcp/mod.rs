@@ -6,6 +6,7 @@ mod could;
 mod delegate;
 mod endpoint;
 mod link;
+mod messages;
 mod remote;
 mod rpc;
 mod server;
@@ -23,6 +24,7 @@ pub use self::delegate::{Delegates, Delegation};
 pub(crate) use self::endpoint::answer;
 use self::server::Server;
 use crate::Key;
+use crate::mail::Mailbox;
 
 /// The endpoint's path, on the gateway's port.
 pub const MCP_PATH: &str = "/mcp";
@@ -36,6 +38,8 @@ pub struct Tools {
     pub cwd: PathBuf,
     pub boxes: Option<Arc<dyn ToolBoxes>>,
     pub delegates: Option<Box<dyn Delegates>>,
+    /// In a fleet.
+    pub mailbox: Option<Arc<Mailbox>>,
 }
 
 /// Runs stdio servers, each in a box of its own.
@@ -67,6 +71,10 @@ impl Mcp {
     pub(crate) fn new(policy: &Policy, tools: Tools) -> Mcp {
         let servers = policy.tools.iter().map(|table| Arc::new(Server::new(table.clone()))).collect();
         Mcp { servers, tools, requests: endpoint::Requests::new() }
+    }
+
+    pub(crate) fn mailbox(&self) -> Option<&Mailbox> {
+        self.tools.mailbox.as_deref()
     }
 
     fn tell(&self, words: &str) {

@@ -20,6 +20,7 @@ use stockade_policy::{Decision, ModelRoute, Observe, PersonalData, Subject, Verd
 use hosted::{Fate, MAX_TOOLS};
 use media::Media;
 pub(crate) use restore::Restorer;
+pub use text::scrub;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Endpoint {

@@ -21,6 +21,11 @@ pub fn screen(request: &mut Value, masks: Option<&Mutex<Masks>>) -> Result<BTree
     Ok(walk.counts.into_iter().map(|(kind, count)| (kind.name().into(), count)).collect())
 }
 
+/// Masks all that is in `data`, which has no protocol's fields.
+pub fn scrub(data: &mut Value, masks: &Mutex<Masks>) -> Result<(), Full> {
+    Walk { masks: Some(masks), counts: BTreeMap::new(), total: 0 }.value("", data, Place::Data)
+}
+
 struct Walk<'a> {
     masks: Option<&'a Mutex<Masks>>,
     counts: BTreeMap<personal::Kind, u64>,

@@ -1,0 +1,108 @@
+//! `stockade fleet run`. This process is the hub: it has no box, and a record of its own. Each agent has a
+//! second supervisor, which one stream joins to the hub. `docs/messages.md` gives the rules.
+
+mod channels;
+mod filter;
+mod hub;
+mod link;
+mod local;
+pub mod member;
+mod output;
+mod post;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use stockade_gate::{Gate, Pool, Start, Summary};
+use stockade_policy::fleet::{Fleet, FleetLimits, Member};
+use stockade_policy::{Backend, Caller, Limits, Policy, Rules};
+use stockade_record::{Store, path_text};
+use stockade_sandbox::EndSignals;
+
+pub use self::channels::Channels;
+use self::hub::{End, Hub};
+use self::link::Ends;
+use crate::commands::fleet::check::examine;
+use crate::error::{Error, Result};
+use crate::run::child::Order;
+use crate::run::desk::{Desk, Site};
+use crate::{backend, run, summary};
+
+/// What the record gives as the backend of a run that has no box.
+const BACKEND: &str = "fleet";
+/// In the fleet's own run folder.
+const BUDGET: &str = "budget.json";
+
+pub fn run(file: &Path, caller: &Caller) -> Result<u8> {
+    let fleet = Fleet::load(file, caller)?;
+    let ends = (0..fleet.agents.len()).map(|agent| Ends::of(&fleet, agent)).collect::<Result<Vec<_>>>()?;
+    let checked = examine(&fleet, caller)?;
+    checked.findings.warnings.iter().for_each(|warning| crate::output::note(&format!("warning: {warning}")));
+    if !checked.findings.holds() {
+        crate::output::say(&checked.text(&fleet, caller));
+        return Err(Error::new("the fleet fails its check, so no agent was started"));
+    }
+    for member in &fleet.agents {
+        can_run(member, caller).map_err(|cause| Error::new(format!("[agents.{}]: {cause}", member.name)))?;
+    }
+
+    let FleetLimits { max_steps, max_tokens, max_cost_usd, max_wall_sec } = fleet.limits;
+    let limits = Limits { max_steps, max_tokens, max_cost_usd, max_wall_sec, ..Limits::default() };
+    let policy = Policy {
+        limits: limits.clone(),
+        sources: fleet.all_sources().cloned().collect(),
+        ..Policy::default()
+    };
+    let signals = EndSignals::take()?;
+    let mut writer = Store::new(&caller.state_dir()).create(limits.max_record_mb << 20)?;
+    writer.made_from(run::receipt::of_fleet(&policy));
+    let (id, folder) = (writer.id().to_owned(), writer.folder().to_owned());
+    let is_shared = max_steps.is_some() || max_tokens.is_some() || max_cost_usd.is_some();
+    let pool = is_shared.then(|| Pool::create(&folder.join(BUDGET), "the fleet", limits)).transpose()?;
+    let start = Start {
+        command: ["stockade", "fleet", "run", &path_text(file)].map(String::from).into(),
+        cwd: caller.cwd.clone(),
+        manifest: policy.sources.first().map(|source| source.path.clone()),
+        backend: BACKEND.into(),
+        observe: "off".into(),
+        ..Start::default()
+    };
+    let gate = Arc::new(Gate::new(Rules { policy, ..Rules::default() }, writer, start)?);
+    let desk = Desk::new(&gate, Site { id: id.clone(), folder, caller: caller.clone(), family: None });
+
+    let links = fleet.agents.iter().zip(&checked.findings.start).map(|(member, labels)| {
+        let mut order = Order::new(fleet.policy_to_run(member), &caller.cwd);
+        let agent = &mut order.policy.agent;
+        if member.goal.is_some() && !agent.goal_command.is_empty() {
+            agent.command = std::mem::take(&mut agent.goal_command);
+        }
+        (order.goal, order.parent) = (member.goal.clone().map(Into::into), Some(id.clone()));
+        (order.labels, order.pools, order.has_hub) = (labels.clone(), Vec::from_iter(pool.clone()), true);
+        local::start(&order)
+    });
+    let (end, remarks) =
+        Hub::new(&fleet, &checked.findings.clears, &gate, desk, signals).run(ends.into_iter().zip(links));
+    Ok(conclude(end, &remarks, &gate, &id))
+}
+
+fn can_run(Member { policy, .. }: &Member, caller: &Caller) -> Result<()> {
+    if policy.agent.backend != Backend::Native {
+        let why = "the check counts on each box having its own network, processes and scratch space";
+        return Err(
+            backend::cannot_enforce(policy, "a fleet", why).hint("remove `backend` from its manifest")
+        );
+    }
+    run::keys::require_one(policy, caller)
+}
+
+/// Closes the record, and has the last word. Each agent has told of its own denials.
+fn conclude(mut end: End, remarks: &[String], gate: &Gate, id: &str) -> u8 {
+    if let Err(fault) = gate.finish(end.status, end.ending, end.message.as_deref()) {
+        end = End::failed(fault);
+    }
+    let mut limits = Summary::default();
+    limits.limits = gate.summary().limits;
+    crate::output::say(&summary::closing(id, &limits));
+    remarks.iter().chain(&end.message).for_each(|remark| crate::output::note(remark));
+    end.status
+}
