@@ -1,6 +1,7 @@
 //! Holds a running box to its limits and guards, and decides how its run ends.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -165,7 +166,7 @@ impl Supervisor<'_> {
                 Happening::FolderChanged => next_guard = Instant::now(),
                 Happening::Terminate => kill_at = kill_at.or(Some(Instant::now() + GRACE)),
                 Happening::OutputFull => return Ok(Limit::Output.stop(self.gate)),
-                Happening::NotStarted(errno) => return Ok(not_started(program, errno, &files)),
+                Happening::NotStarted(errno) => return Ok(not_started(program, errno)),
                 Happening::Ended(status) if kill_at.is_some() => {
                     return Ok(End::new(code(status), Ending::Stopped));
                 }
@@ -372,15 +373,19 @@ fn code(status: Status) -> u8 {
     }
 }
 
-fn not_started(program: &Path, errno: i32, files: &BoxFiles) -> End {
+fn not_started(program: &Path, errno: i32) -> End {
     let error =
         Error::new(format!("cannot start {}: {}", program.display(), io::Error::from_raw_os_error(errno)));
     if Errno::from_raw_os_error(errno) != Errno::NOENT {
         return End::failed(NOT_EXECUTABLE, error);
     }
     // The program itself was found, so what is missing is what runs it.
-    let file = stockade_policy::resolve(program, true, |step| Ok(files.read_link(step)));
-    let head = file.and_then(|file| files.head(&file, SCRIPT_HEAD_BYTES)).unwrap_or_default();
+    if !ancestors().is_empty() {
+        // Its parent's program may have chosen where the path leads on the host.
+        return End::failed(NOT_FOUND, error.hint("its interpreter or loader is not in the box"));
+    }
+    let mut head = Vec::new();
+    let _ = File::open(program).and_then(|file| file.take(SCRIPT_HEAD_BYTES).read_to_end(&mut head));
     let hint = match stockade_host::interpreter(&head) {
         Some((path, _)) => {
             format!("its `#!` line names {}, which is not there", printable(&path.to_string_lossy()))
