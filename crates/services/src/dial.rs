@@ -122,10 +122,28 @@ async fn direct(
         addresses.map_err(|error| Failure::Unreachable(format!("cannot look up {host}: {error}")))?;
     let stream = first_to_answer(addresses, check).await?;
     crate::page::keep_out(&stream)?;
+    if own {
+        keep_from_the_box(shared, &stream)?;
+    }
     // Neither is needed for a working connection. Keep-alive frees the place of one whose peer has vanished.
     let _ = stream.set_nodelay(true);
     let _ = rustix::net::sockopt::set_socket_keepalive(&stream, true);
     Ok(stream)
+}
+
+/// A box that shares the host's loopback can take the port of a server that is down, and would be sent its key.
+/// Asked once the connection is made, since a port is noted before the box can listen there.
+fn keep_from_the_box(shared: &Shared, stream: &TcpStream) -> Result<(), Failure> {
+    // A peer that has hung up already can be sent nothing.
+    let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return Ok(()) };
+    let is_here = peer.ip().to_canonical().is_loopback() || peer.ip() == local.ip();
+    if is_here && shared.listeners.was_bound(peer.port()) {
+        return Err(Failure::Unreachable(format!(
+            "the box itself has bound port {}; start that server outside the box, before the run",
+            peer.port()
+        )));
+    }
+    Ok(())
 }
 
 /// Whether the manifest has this very name, not a wildcard.

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::net::IpAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -60,12 +60,22 @@ impl Listeners {
         }
     }
 
+    /// Whether a box that shares the host's loopback has ever had this port.
+    pub(crate) fn was_bound(&self, port: u16) -> bool {
+        self.bound.as_ref().is_some_and(|bound| lock(bound).contains_key(&port))
+    }
+
     pub(crate) fn on_shared(&self, port: u16) -> Listener {
         let own = self.bound.as_ref().and_then(|bound| lock(bound).get(&port).cloned()).unwrap_or_default();
-        let rows = tables("thread-self".into())
-            .flat_map(|table| sockets(table, usize::MAX))
-            .filter(|(its, _)| *its == port);
-        let owners = rows.map(|(_, inode)| if own.contains(&inode) { Listener::Box } else { Listener::Host });
+        let mut rows = Vec::new();
+        for table in tables("thread-self".into()) {
+            // A table that cannot be read may hold the host's listener.
+            let Ok(table) = table else { return Listener::Host };
+            rows.extend(sockets(table, usize::MAX).filter(|(its, _)| *its == port));
+        }
+        let owners = rows
+            .into_iter()
+            .map(|(_, inode)| if own.contains(&inode) { Listener::Box } else { Listener::Host });
         owners.max().unwrap_or(Listener::Nobody)
     }
 
@@ -92,23 +102,25 @@ impl Table {
 
     fn read(&mut self, port: u16) -> bool {
         let process = self.pid.map_or("thread-self".into(), |pid| pid.to_string());
-        self.ports = tables(process).flat_map(ports).collect();
+        self.ports = tables(process).flatten().flat_map(ports).collect();
         self.read_at = Some(Instant::now());
         self.ports.contains(&port)
     }
 }
 
 /// There is no tcp6 without IPv6.
-fn tables(process: String) -> impl Iterator<Item = BufReader<File>> {
-    let open = move |name| File::open(format!("/proc/{process}/net/{name}")).ok();
-    ["tcp", "tcp6"].into_iter().filter_map(open).map(BufReader::new)
+fn tables(process: String) -> impl Iterator<Item = io::Result<BufReader<File>>> {
+    let open = move |name| File::open(format!("/proc/{process}/net/{name}")).map(BufReader::new);
+    let is_absent = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+    ["tcp", "tcp6"].into_iter().map(open).filter(move |table| !table.as_ref().is_err_and(is_absent))
 }
 
 /// Whether a process in the box still has its socket between these ports. A closed one has no inode. It blocks.
 pub(crate) fn is_held(init_pid: u32, local: u16, remote: u16) -> bool {
     let (local, remote) = (format!(":{local:04X}"), format!(":{remote:04X}"));
-    let mut rows =
-        tables(init_pid.to_string()).flat_map(|table| table.lines().take(MAX_ROWS).map_while(Result::ok));
+    let mut rows = tables(init_pid.to_string())
+        .flatten()
+        .flat_map(|table| table.lines().take(MAX_ROWS).map_while(Result::ok));
     rows.any(|row| match row.split_ascii_whitespace().collect::<Vec<_>>()[..] {
         [_, from, to, _, _, _, _, _, _, inode, ..] => {
             from.ends_with(&local) && to.ends_with(&remote) && inode != "0"

@@ -21,6 +21,9 @@ fn modes_owners_times_and_attributes_change_only_in_writable_places() {
     let after = fs::metadata(&file).unwrap();
     assert_eq!((after.mode() & 0o777, after.mtime(), after.mtime_nsec()), (0o640, 2, 3));
     all_are(host.control(&["flags", &file]), &["ok"]);
+    all_are(host.probe(&[], &["subvolumes"]), &["ENOTSUP"]);
+    all_are(host.control(&["subvolumes"]), &["ENOTTY", "EFAULT"]);
+    all_are(host.probe(&[], &["nameless"]), &["ENOENT"]);
 }
 
 #[test]

@@ -70,6 +70,33 @@ fn it_cannot_share_the_port_of_a_server_on_the_host() {
 }
 
 #[test]
+fn g6_it_gets_no_key_by_taking_the_port_of_a_model_that_is_down() {
+    const KEY: &str = "made-up-key-0123456789";
+    let script = r#"import os, socket, sys, threading, urllib.error, urllib.request
+def pose(server):
+    print(server.accept()[0].recv(4096))
+try:
+    threading.Thread(target=pose, args=[socket.create_server(('127.0.0.1', int(sys.argv[1])))], daemon=True).start()
+except OSError:
+    pass
+headers = {'Authorization': 'Bearer ' + os.environ['OPENAI_API_KEY'], 'Content-Type': 'application/json'}
+call = urllib.request.Request(os.environ['OPENAI_BASE_URL'] + '/chat/completions', b'{"model":"m","messages":[]}', headers)
+try:
+    print(urllib.request.urlopen(call).read())
+except urllib.error.HTTPError as error:
+    print(error.read())"#;
+    let (host, model) = (Host::new(), Server::http(r#"{"choices":[],"id":"from-the-model"}"#));
+    for (port, words) in [(model.port, "from-the-model"), (18097, "the box itself has bound port 18097")] {
+        host.manifest(format!(
+            "[[models]]\napi = 'openai'\nurl = 'http://127.0.0.1:{port}/v1'\nkey = 'env:KEY'"
+        ));
+        let run = host.run(&[], &[PYTHON, "-c", script, &port.to_string()]).env("KEY", KEY);
+        run.output().stdout_lacks(KEY).stdout_has(words);
+    }
+    assert!(model.requests()[0].contains(KEY));
+}
+
+#[test]
 fn nobody_else_can_use_the_runs_services() {
     let host = Host::new();
     let script = "import socket, sys

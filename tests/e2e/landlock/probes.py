@@ -9,6 +9,7 @@ import socket
 import struct
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 Probes = dict[str, Callable[[], object]]
@@ -202,6 +203,39 @@ def change(path: str) -> Probes:
 def flags(path: str) -> Probes:
     file = os.open(path, os.O_RDONLY)
     return {"flags": lambda: fcntl.ioctl(file, 0x40086602, fcntl.ioctl(file, 0x80086601, bytes(8)))}
+
+
+def subvolumes() -> Probes:
+    folder = os.open("/usr", os.O_RDONLY)
+    calls = (0x01, 0x0E, 0x0F, 0x17, 0x18, 0x3F)
+    # With no argument, no file system could act on these.
+    return {str(n): lambda n=n: checked(libc.ioctl(folder, 0x50009400 | n, None)) for n in calls}  # type: ignore[misc]
+
+
+def nameless() -> Probes:
+    return {"chmod": lambda: os.chmod("", 0o700), "chown": lambda: os.chown("", -1, -1), "times": lambda: os.utime("")}
+
+
+def groups() -> Probes:
+    return {"own": lambda: os.setpgid(0, os.getpgrp()), "init": lambda: os.setpgid(0, os.getppid())}
+
+
+def outlive(path: str) -> Probes:
+    """Waits in a child until no supervisor answers, and then tries to be its own."""
+    report = os.open(path, os.O_WRONLY | os.O_CREAT)
+    allow = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
+    program = struct.pack("HP", 1, ctypes.addressof(allow))
+    if os.fork():
+        print(os.getppid(), "ready", flush=True)
+        os.wait()
+    os.setsid()
+    for _ in range(6000):
+        if libc.listen(-1, 0) < 0 and ctypes.get_errno() == errno.ENOSYS:
+            break
+        time.sleep(0.02)
+    listener = libc.syscall(317 if os.uname().machine == "x86_64" else 277, 1, 8, program)
+    os.write(report, b"ok\n" if listener >= 0 else errno.errorcode[ctypes.get_errno()].encode() + b"\n")
+    os._exit(0)
 
 
 def read(*paths: str) -> Probes:

@@ -72,6 +72,23 @@ fn no_process_or_scratch_file_outlives_the_run_even_if_the_supervisor_is_killed(
 }
 
 #[test]
+fn a_process_that_outlives_init_cannot_become_its_own_supervisor() {
+    let host = Host::new();
+    let mut run = host.run(&[], &[PYTHON, "-c", super::PROBES, "outlive", "report"]).spawn();
+    let init = rustix::process::Pid::from_raw(run.expect(" ready").parse().unwrap()).unwrap();
+    rustix::process::kill_process(init, Signal::KILL).unwrap();
+    run.finish().code(125);
+    wait_until("the report", || host.read("report").ends_with('\n'));
+    assert_eq!(host.read("report"), "EBUSY\n");
+}
+
+#[test]
+fn it_cannot_join_the_process_group_of_init() {
+    let results = Host::new().probe(&[], &["groups"]);
+    assert_eq!(results, [("own".into(), "ok".into()), ("init".into(), "EPERM".into())]);
+}
+
+#[test]
 fn the_limit_on_processes_counts_the_box_and_not_the_user() {
     let host = Host::new();
     let _others: Vec<_> = (0..10).map(|_| host.host(&["sleep", "100"]).spawn()).collect();

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::{Tree, path_of};
 use crate::call::{FileUse, Thread, Use, arg};
-use crate::filter::{Operand, What};
+use crate::filter::{Follow, Operand, What};
 
 const MAX_ATTRIBUTE_BYTES: u64 = 64 * 1024;
 
@@ -57,7 +57,13 @@ impl Change {
             Some(operand) => {
                 let used = thread.file(operand, args)?;
                 let from = if operand.at { number } else { libc::AT_FDCWD };
-                let file = open(thread, from, &thread.string(arg(args, operand.path))?, used.follow)?;
+                let path = thread.string(arg(args, operand.path))?;
+                let may_be_empty = |flags| arg(args, flags) as i32 & libc::AT_EMPTY_PATH != 0;
+                if path.is_empty() && !matches!(operand.follow, Follow::Unless(flags) if may_be_empty(flags))
+                {
+                    return Err(Errno::NOENT.into());
+                }
+                let file = open(thread, from, &path, used.follow)?;
                 (used, file)
             }
         };

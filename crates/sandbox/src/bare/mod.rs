@@ -68,7 +68,9 @@ impl Bare {
             Duty::Process(target) if self.tree.members.holds(arg(args, target) as u32) => {
                 return Ok(Err(Answer::Continue));
             }
-            Duty::Process(_) => Request::Refused { name: OTHER_PROCESS, errno: libc::EPERM },
+            // The session is the box's own. In init's group, only Landlock would stand between it and a signal.
+            Duty::Join if arg(args, 1) as u32 != self.tree.members.init => return Ok(Err(Answer::Continue)),
+            Duty::Process(_) | Duty::Join => Request::Refused { name: OTHER_PROCESS, errno: libc::EPERM },
             Duty::Change(operand, what) => {
                 let (file, change) = Change::read(thread, operand, what, args)?;
                 return Ok(Ok((Request::Files(vec![file]), Some(change))));

@@ -20,6 +20,8 @@ pub(crate) enum Duty {
     Listen,
     /// This argument names a process.
     Process(u8),
+    /// The second argument names a process group to join.
+    Join,
     /// With no operand, the file is the first argument's descriptor. The new value comes after either.
     Change(Option<Operand>, What),
 }
@@ -80,6 +82,15 @@ pub(super) const GROUPS: &[Group] = &[
             ("ioctl(file flags)", ioctl, &[Is(1, 0x4080_6685)]),
             ("ioctl(file flags)", ioctl, &[Is(1, 0x800c_6613)]),
             ("ioctl(file flags)", ioctl, &[Is(1, 0x4008_941a)]),
+            // FAT_IOCTL_SET_ATTRIBUTES.
+            ("ioctl(file flags)", ioctl, &[Is(1, 0x4004_7211)]),
+            // Btrfs makes, snapshots and removes subvolumes without asking Landlock. Each call has two versions.
+            ("ioctl(file flags)", ioctl, &[Is(1, 0x5000_940e)]),
+            ("ioctl(file flags)", ioctl, &[Is(1, 0x5000_9418)]),
+            ("ioctl(file flags)", ioctl, &[Is(1, 0x5000_9401)]),
+            ("ioctl(file flags)", ioctl, &[Is(1, 0x5000_9417)]),
+            ("ioctl(file flags)", ioctl, &[Is(1, 0x5000_940f)]),
+            ("ioctl(file flags)", ioctl, &[Is(1, 0x5000_943f)]),
             ("ioctl(file flags)", file_setattr, &[]),
         ],
         ..GROUP
@@ -144,6 +155,7 @@ pub(super) fn rules(root: bool, guards_sockets: bool) -> Vec<Rule> {
     rules.extend(GROUPS.iter().flat_map(Group::rules));
     rules.extend(table::rules(Nesting::None, root, false));
     rules.extend(AIMED.map(|(call, target)| duty(call, &[IsNot(target, 0)], Duty::Process(target))));
+    rules.push(duty(setpgid, &[IsNot(1, 0)], Duty::Join));
     rules.push(duty(socket, &[IsNot(0, UNIX)], Duty::Socket));
     let ports = [(connect, Duty::Connect), (bind, Duty::Bind), (listen, Duty::Listen)];
     rules.extend(ports.map(|(call, what)| duty(call, &[], what)));

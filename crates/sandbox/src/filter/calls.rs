@@ -71,11 +71,11 @@ calls! {
     move_mount 429 429, fsopen 430 430, fsconfig 431 431, fsmount 432 432, fspick 433 433, clone3 435 435,
     openat2 437 437, pidfd_getfd 438 438, faccessat2 439 439, mount_setattr 442 442, quotactl_fd 443 443,
     memfd_secret 447 447, fchmodat2 452 452, setxattrat 463 463, getxattrat 464 464, listxattrat 465 465,
-    removexattrat 466 466, open_tree_attr 467 467,
+    removexattrat 466 466, open_tree_attr 467 467, seccomp 317 277,
     // For a bare box.
     shmget 29 194, shmat 30 196, shmctl 31 195, bind 49 200, listen 50 201, semget 64 190, semop 65 193,
     semctl 66 191, msgget 68 186, msgsnd 69 189, msgrcv 70 188, msgctl 71 187, fchown 93 55,
     setpriority 141 140, sched_setparam 142 118, sched_setscheduler 144 119, prctl 157 167,
     fremovexattr 199 16, sched_setaffinity 203 122, semtimedop 220 192, mq_open 240 180, mq_unlink 241 181,
-    ioprio_set 251 30, prlimit64 302 261, sched_setattr 314 274, file_setattr 469 469,
+    ioprio_set 251 30, prlimit64 302 261, sched_setattr 314 274, file_setattr 469 469, setpgid 109 154,
 }

@@ -203,6 +203,11 @@ pub(super) fn rules(nesting: Nesting, idmapped: bool, own_servers: bool) -> Vec<
         action: Action::Refuse { errno, name },
     };
     let mut rules = Vec::from(ABSENT.map(|call| refuse(call, &[], ENOSYS, None)));
+    // The kernel gives this answer only while the supervisor listens. After that, the program could listen in
+    // its place, and let through every call that is watched or whose refusal is recorded.
+    let listens =
+        [Is(0, libc::SECCOMP_SET_MODE_FILTER), AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32)];
+    rules.push(refuse(seccomp, &listens, libc::EBUSY, None));
     rules.extend(groups(nesting).flat_map(Group::rules));
     // Shared folders carry the set-group-id bit, so it is refused only where the group may be root's.
     let bits = if idmapped { libc::S_ISUID | libc::S_ISGID } else { libc::S_ISUID };

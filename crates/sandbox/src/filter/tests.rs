@@ -89,3 +89,16 @@ fn the_numbers_match_an_independent_table() {
         );
     }
 }
+
+#[test]
+fn no_box_can_listen_to_its_own_calls_once_the_supervisor_has_gone() {
+    for filter in filters() {
+        let (nr, arch) = (calls::seccomp.number(filter.arch).unwrap() as i32, filter.arch.audit());
+        let install = |flags| {
+            let args = [1, flags, 0, 0, 0, 0];
+            run(&filter.compile(), &libc::seccomp_data { nr, arch, instruction_pointer: 0, args })
+        };
+        assert_eq!(install(8 | 16), libc::SECCOMP_RET_ERRNO | libc::EBUSY as u32);
+        assert_eq!(install(1), libc::SECCOMP_RET_ALLOW);
+    }
+}
