@@ -64,6 +64,16 @@ fn servers_that_cannot_start_leave_the_others_working() {
 }
 
 #[test]
+fn a_call_that_needs_approval_is_not_recorded_as_allowed_when_its_server_is_down() {
+    let world = World::new();
+    let mut agent = Agent::start(&world, "policy.ask = ['tool:send']\ntools.mail.command = ['false']");
+    agent.fails("send", json!({}), "[tools.mail] failed");
+    agent.finish().code(0);
+    let verdicts = ["allow", "ask", "deny"].map(|verdict| world.targets("tool", verdict).len());
+    assert_eq!(verdicts, [0, 0, 1]);
+}
+
+#[test]
 fn w12_a_server_dies_with_its_supervisor() {
     for signal in [Signal::KILL, Signal::TERM] {
         let world = World::new();

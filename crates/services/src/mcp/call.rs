@@ -110,7 +110,13 @@ pub(super) async fn call(shared: &Arc<Shared>, actor: &Actor, params: Object) ->
             let own = name.strip_prefix(&server.table.prefix).unwrap_or(&name);
             let decision = shared.gate.rules().decide_tool(&server.table, own);
             // Nobody need approve what cannot be sent.
-            let decision = Decision { verdict: Verdict::Allow, ..decision };
+            if decision.verdict == Verdict::Ask {
+                let words = server.explain(&trouble.ours);
+                let reason = format!("nobody was asked, as {words}").into();
+                let refused = Decision { verdict: Verdict::Deny, reason, fix: None, quiet: true, ..decision };
+                shared.gate.hold_tool(actor, &call.subject, refused, String::new).await;
+                return Ok(rpc::tool_error(&words));
+            }
             Ok(call.step(decision, Some((server, own)), async { Err(server.blame(trouble)) }).await)
         }
         (None, _, None, Some((.., decision))) => {
