@@ -7,6 +7,7 @@ use stockade_policy::{
     Verdict, concealed, printable, shell_word,
 };
 
+use crate::backend::{self, openshell};
 use crate::error::{Error, Result};
 use crate::manifest::ManifestArgs;
 use crate::output;
@@ -34,11 +35,16 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     }
     let (uid, gid) = stockade_sandbox::box_ids();
     let policy = args.manifest.load(caller, &[])?;
-    crate::backend::check(&policy)?;
+    backend::check(&policy)?;
+    if matches!(subject, Subject::Syscall(_)) && policy.agent.backend == Backend::Openshell {
+        return Err(backend::cannot_enforce(&policy, "a rule on system calls", openshell::UNSEEN)
+            .hint("OpenShell has a filter of its own; pass --backend native to ask about stockade's"));
+    }
     let mut survey = stockade_host::survey(policy, caller, uid, gid, Purpose::Report)?;
     crate::run::tools::foresee(&mut survey, caller)?;
     crate::run::family::delegates::settle(&mut survey, caller, Purpose::Report)?;
     survey.foresee_guards()?;
+    survey.warnings.extend(subject.path().and(openshell::caveat(&survey.rules.policy)));
     survey.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     let rules = &survey.rules;
     let (subject, found) = match stockade_host::locate(rules, caller, subject) {

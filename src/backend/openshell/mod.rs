@@ -42,8 +42,18 @@ fn probe(caller: &Caller) -> Vec<Layer> {
     }]
 }
 
+/// The limits that only the gateway's driver could apply.
+pub const DRIVERS_LIMITS: [&str; 4] = ["max_cpu_sec", "max_processes", "max_open_files", "max_file_mb"];
+pub const UNSEEN: &str = "stockade sees no system call in the sandbox";
+
+/// What a report, which surveys this host, must say of a run there.
+pub fn caveat(policy: &Policy) -> Option<String> {
+    const WORDS: &str = "in OpenShell, programs and system folders are the image's, not those named here, and \
+                         granted files are copies whose changes are held";
+    (policy.agent.backend == Backend::Openshell).then(|| WORDS.to_owned())
+}
+
 fn check(policy: &Policy) -> Result<()> {
-    const UNSEEN: &str = "stockade sees no system call in the sandbox";
     const FAR: &str = "the sandbox is not part of this host";
     const DRIVERS: &str = "that is up to the gateway's driver";
     let (Policy { agent, capabilities, limits, .. }, usual) = (policy, Limits::default());

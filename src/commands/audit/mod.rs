@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::{Value, json};
 use stockade_host::{Purpose, Survey};
-use stockade_policy::{Caller, Grant, Host, Origin, Place, Policy, Risk, Role, printable};
+use stockade_policy::{Backend, Caller, Grant, Host, Origin, Place, Policy, Risk, Role, printable};
 
+use crate::backend::openshell;
 use crate::error::Result;
 use crate::manifest::{ManifestArgs, describe};
 use crate::output;
@@ -65,6 +66,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         foreseen
     });
     survey.foresee_guards()?;
+    survey.warnings.extend(openshell::caveat(&survey.rules.policy));
     if let (Err(fault), false) = (&survey.program, survey.rules.policy.agent.command.is_empty()) {
         survey.warnings.push(fault.to_string());
     }
@@ -124,6 +126,15 @@ fn variables(survey: &Survey) -> Vec<String> {
     let names: std::collections::BTreeSet<_> =
         from_caller.chain(survey.rules.policy.agent.env.keys().cloned()).collect();
     names.into_iter().collect()
+}
+
+/// Those that hold on the policy's backend.
+fn limits(policy: &Policy) -> Value {
+    let mut limits = json!(policy.limits);
+    for key in openshell::DRIVERS_LIMITS.iter().filter(|_| policy.agent.backend == Backend::Openshell) {
+        limits.get_mut(key).map(Value::take);
+    }
+    limits
 }
 
 fn pins(policy: &Policy) -> impl Iterator<Item = (String, String, &Origin)> {
@@ -187,7 +198,7 @@ fn as_json(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker) -> Value {
         "sockets": each(&granted.sockets, "path", path),
         "devices": each(&granted.devices, "name", |name| json!(name)),
         "refused_syscalls": calls.collect::<Vec<_>>(),
-        "limits": policy.limits,
+        "limits": limits(policy),
         "on_denial": policy.on_denial,
         "observe": policy.observe,
         "quiet": flow::patterns(&policy.quiet),
@@ -269,12 +280,13 @@ fn as_text(survey: &Survey, risks: &[Risk], breaker: &flow::Breaker, cwd: &Path)
         granted.publish.iter().map(|port| row(["publish", &port.value.to_string(), &by(&port.origin)])),
     );
     network.extend(egress::network_rows(&survey.rules, cwd));
-    network.push(row(["loopback", &format!("the box's own, {}", policy.network.loopback)]));
+    let whose = if survey.rules.is_bare() { "the host's" } else { "the box's own" };
+    network.push(row(["loopback", &format!("{whose}, {}", policy.network.loopback)]));
     let sockets =
         granted.sockets.iter().map(|socket| row([&socket.value.to_string_lossy(), &by(&socket.origin)]));
     let devices = granted.devices.iter().map(|device| row([&device.value, &by(&device.origin)]));
 
-    let limits = json!(policy.limits);
+    let limits = limits(policy);
     let limit = |(key, value): (&String, &Value)| {
         row([key, &if value.is_null() { "none".into() } else { value.to_string() }])
     };

@@ -136,6 +136,7 @@ fn only_the_runs_token_opens_the_door_and_no_command_line_shows_it() {
     };
     let knock = |hello: &str| knock_from([127, 0, 0, 1], hello);
     assert_eq!(knock_from([127, 0, 0, 2], &format!("{token} S03128\n")), "");
+    assert!(TcpStream::connect(door.replace("127.0.0.1", "127.0.0.2")).is_err());
     let wrong = format!("{}{}", if token.starts_with('0') { '1' } else { '0' }, &token[1..]);
     for hello in
         [String::new(), format!("{wrong} S03128\n"), format!("{token} B00000\n"), format!("{token} L00009\n")]
@@ -224,5 +225,20 @@ fn what_it_cannot_enforce_is_refused_and_the_workspace_has_no_say() {
     ] {
         world.manifest(manifest);
         run(&["--image", "a:1"]).output().code(125).stderr_has(&format!("cannot enforce {key}"));
+    }
+}
+
+#[test]
+fn reports_claim_nothing_that_only_a_box_on_this_host_has() {
+    let world = World::new();
+    for (backend, is_ours) in [("native", true), ("openshell", false)] {
+        let report = |words: &[&str]| world.stockade(&[words, &["--backend", backend]].concat()).output();
+        let audit = report(&["audit", "--json"]).code(0).json();
+        assert_eq!(audit["refused_syscalls"] != json!([]), is_ours);
+        assert_eq!(audit["limits"]["max_processes"].is_number(), is_ours);
+        assert!(audit["limits"]["max_memory_mb"].is_number());
+        assert_eq!(audit["warnings"].to_string().contains("the image's"), !is_ours);
+        report(&["could", "syscall:ptrace"]).code(if is_ours { 1 } else { 2 });
+        assert_eq!(report(&["could", "exec:sh"]).stderr.contains("the image's"), !is_ours);
     }
 }

@@ -74,9 +74,11 @@ pub fn refused_calls(nested: Nested) -> impl Iterator<Item = (&'static str, &'st
 }
 
 impl Agent {
-    /// The name of each call that this agent's box refuses, with the reason.
+    /// The name of each call that this agent's box refuses, with the reason. In OpenShell no filter is ours.
     pub fn refused_calls(&self) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
+        let is_ours = self.backend != Backend::Openshell;
         in_force(self.nested, self.backend)
+            .filter(move |_| is_ours)
             .flat_map(|group| group.names.iter().map(|name| (*name, group.reason)))
     }
 }
