@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{WORK, ask, child, delegate, family, goal, output};
+use super::{KID, WORK, ask, child, delegate, family, goal, output, script};
 use crate::approvals::waiting;
 use crate::support::{Server, World};
 use crate::tools::{call, table, text};
@@ -43,6 +43,7 @@ fn g9_nothing_that_the_parent_changes_widens_its_child() {
     world.write("sub/page", "inside words");
     let mut agent = family(&world, WORK, "capabilities.fs_write = ['work/sub']");
     let read = format!("cat {0}/sub/page {1}/page", world.workspace, world.outside);
+    agent.sh("true");
     // The child's manifest was read with its parent's.
     child(&world, "kid", "capabilities.fs_write = ['work/sub', 'outside']");
     let said = output(&mut agent, &read);
@@ -66,12 +67,23 @@ fn it_keeps_request_rules_and_ask_and_its_steps_reach_the_person() {
     let step = waiting(&world);
     assert_eq!([step.text("subject"), step.text("agent")], ["host:b.test:80", "delegates.kid"]);
     assert_eq!(server.requests().len(), 1);
-    // The notice takes a tick in each supervisor.
-    std::thread::sleep(std::time::Duration::from_millis(1000));
     step.approve(&[]).ok();
     text(&agent.outcome(), false);
     assert!(server.requests()[1].starts_with("GET /asked") && server.requests().len() == 2);
-    agent.finish().code(123).stderr_has("waits for you: host:b.test:80").stderr_has("/closed");
+    agent.finish().code(123).stderr_has("/closed");
+}
+
+#[test]
+fn a_grandchilds_waiting_step_is_announced_by_the_first_run() {
+    let world = World::new();
+    child(&world, "far", "");
+    child(&world, "kid", "[delegates.far]\nconfig = 'far.toml'");
+    world.manifest(format!("{}policy.ask = ['exec:id']\n{KID}", script()));
+    let run = world.sh(&[], &ask(&format!("kid '{}'", ask("far id"))));
+    let mut run = run.under(&["sh", "-c", "exec \"$@\" 2>&1", "-"]).spawn();
+    run.expect("waits for you: exec:/usr/bin/id");
+    waiting(&world).approve(&[]).ok();
+    run.finish().code(0).stdout_has("uid=");
 }
 
 #[test]
