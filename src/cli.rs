@@ -7,6 +7,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use stockade_policy::Caller;
 use stockade_sandbox::Sandbox;
 
+use crate::backend::kubernetes;
 use crate::commands::{
     agent, apply, approvals, audit, backends, could, diff, discard, export, extras, fleet, import, init, key,
     profiles, prune, receipt, runs, schema, show, stop, suggest, trace, trust, ui, verify,
@@ -87,6 +88,11 @@ enum Command {
     Fleet(fleet::Command),
     /// End a live run
     Stop(stop::Args),
+    /// Wait for a detached run, and fetch its output, record and changes
+    Collect(kubernetes::Collect),
+    /// The part of a run that is in its pod
+    #[command(subcommand, hide = true)]
+    Pod(kubernetes::pod::Command),
     /// Remove old runs
     Prune(prune::Args),
     /// Print completions for a shell
@@ -107,7 +113,7 @@ pub fn main() -> u8 {
     let first = env::args_os().nth(1).unwrap_or_default();
     // A run's low statuses belong to its program.
     let runs_fleet = first == "fleet" && env::args_os().nth(2).is_some_and(|second| second == "run");
-    let failure = if first == "run" || runs_fleet { run::ERROR } else { ERROR };
+    let failure = if first == "run" || first == "collect" || runs_fleet { run::ERROR } else { ERROR };
     let fail = |error: Error| {
         output::note(&error.to_string());
         failure
@@ -163,6 +169,8 @@ fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>)
         Command::Ui(args) => ui::run(args, caller),
         Command::Fleet(command) => fleet::run(command, caller),
         Command::Stop(args) => stop::run(args, caller),
+        Command::Collect(args) => kubernetes::collect(args, caller),
+        Command::Pod(command) => kubernetes::pod::run(command, caller),
         Command::Prune(args) => prune::run(args, caller),
         Command::Completions(args) => extras::completions(args, Cli::command()),
         Command::Extras(args) => extras::run(args, Cli::command()),

@@ -3,19 +3,19 @@
 use stockade_policy::Caller;
 
 use crate::backend::openshell;
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print the objects that a run on Kubernetes is made of
-    Kubernetes,
+    Kubernetes(crate::backend::kubernetes::Export),
     /// Print the manifest as an OpenShell policy
     Openshell(openshell::export::Args),
 }
 
 pub fn run(command: Command, caller: &Caller) -> Result<u8> {
     match command {
-        Command::Kubernetes => Err(Error::not_built("`stockade export kubernetes`")),
+        Command::Kubernetes(args) => crate::backend::kubernetes::export(args, caller),
 
         Command::Openshell(args) => openshell::export::run(args, caller),
     }

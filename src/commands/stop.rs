@@ -31,6 +31,10 @@ struct Report {
 pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     let run = Store::new(&caller.state_dir()).find(&args.run)?;
     let (id, supervisor) = (run.id(), run.supervisor()?);
+    let is_detached = supervisor.is_none() && run.detached_file().exists();
+    if is_detached {
+        crate::backend::kubernetes::stop(&run, caller)?;
+    }
     if let Some(supervisor) = &supervisor {
         let ended = supervisor.stop(PATIENCE);
         if !ended.map_err(|cause| Error::new(format!("cannot stop run {id}: {cause}")))? {
@@ -38,7 +42,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
                 .hint(format!("`kill -KILL {}` ends it and its box at once", supervisor.pid())));
         }
     }
-    let report = Report { was_running: supervisor.is_some(), run: run.overview() };
+    let report = Report { was_running: supervisor.is_some() || is_detached, run: run.overview() };
     if args.json {
         output::json(&report)?;
     } else if report.was_running {

@@ -10,12 +10,13 @@ pub mod member;
 mod output;
 mod post;
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::Arc;
 
 use stockade_gate::{Gate, Pool, Start, Summary};
 use stockade_policy::fleet::{Fleet, FleetLimits, Member};
-use stockade_policy::{Backend, Caller, Limits, Policy, Rules};
+use stockade_policy::{Backend, Caller, Flag, Limits, Policy, Rules};
 use stockade_record::{Store, path_text};
 use stockade_sandbox::EndSignals;
 
@@ -33,8 +34,12 @@ const BACKEND: &str = "fleet";
 /// In the fleet's own run folder.
 const BUDGET: &str = "budget.json";
 
-pub fn run(file: &Path, caller: &Caller) -> Result<u8> {
-    let fleet = Fleet::load(file, caller)?;
+/// `flags` go on top of each agent's manifest.
+pub fn run(file: &Path, flags: &[(Flag, &OsStr)], caller: &Caller) -> Result<u8> {
+    let mut fleet = Fleet::load(file, caller)?;
+    for member in &mut fleet.agents {
+        flags.iter().try_for_each(|(flag, value)| member.policy.apply(*flag, value, caller))?;
+    }
     let ends = (0..fleet.agents.len()).map(|agent| Ends::of(&fleet, agent)).collect::<Result<Vec<_>>>()?;
     let checked = examine(&fleet, caller)?;
     checked.findings.warnings.iter().for_each(|warning| crate::output::note(&format!("warning: {warning}")));
@@ -42,11 +47,13 @@ pub fn run(file: &Path, caller: &Caller) -> Result<u8> {
         crate::output::say(&checked.text(&fleet, caller));
         return Err(Error::new("the fleet fails its check, so no agent was started"));
     }
+    let FleetLimits { max_steps, max_tokens, max_cost_usd, max_wall_sec } = fleet.limits;
+    let is_shared = max_steps.is_some() || max_tokens.is_some() || max_cost_usd.is_some();
     for member in &fleet.agents {
-        can_run(member, caller).map_err(|cause| Error::new(format!("[agents.{}]: {cause}", member.name)))?;
+        can_run(member, is_shared, caller)
+            .map_err(|cause| Error::new(format!("[agents.{}]: {cause}", member.name)))?;
     }
 
-    let FleetLimits { max_steps, max_tokens, max_cost_usd, max_wall_sec } = fleet.limits;
     let limits = Limits { max_steps, max_tokens, max_cost_usd, max_wall_sec, ..Limits::default() };
     let policy = Policy {
         limits: limits.clone(),
@@ -57,7 +64,6 @@ pub fn run(file: &Path, caller: &Caller) -> Result<u8> {
     let mut writer = Store::new(&caller.state_dir()).create(limits.max_record_mb << 20)?;
     writer.made_from(run::receipt::of_fleet(&policy));
     let (id, folder) = (writer.id().to_owned(), writer.folder().to_owned());
-    let is_shared = max_steps.is_some() || max_tokens.is_some() || max_cost_usd.is_some();
     let pool = is_shared.then(|| Pool::create(&folder.join(BUDGET), "the fleet", limits)).transpose()?;
     let start = Start {
         command: ["stockade", "fleet", "run", &path_text(file)].map(String::from).into(),
@@ -85,8 +91,15 @@ pub fn run(file: &Path, caller: &Caller) -> Result<u8> {
     Ok(conclude(end, &remarks, &gate, &id))
 }
 
-fn can_run(Member { policy, .. }: &Member, caller: &Caller) -> Result<()> {
-    if policy.agent.backend != Backend::Native {
+fn can_run(Member { policy, .. }: &Member, shares_budget: bool, caller: &Caller) -> Result<()> {
+    if policy.agent.backend == Backend::Kubernetes && shares_budget {
+        return Err(backend::cannot_enforce(
+            policy,
+            "a fleet's shared [limits]",
+            "pods cannot share a budget",
+        )
+        .hint("move max_steps, max_tokens and max_cost_usd into each agent's manifest"));
+    } else if !matches!(policy.agent.backend, Backend::Native | Backend::Kubernetes) {
         let why = "the check counts on each box having its own network, processes and scratch space";
         return Err(
             backend::cannot_enforce(policy, "a fleet", why).hint("remove `backend` from its manifest")

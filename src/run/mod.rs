@@ -15,13 +15,13 @@ mod labels;
 mod lookup;
 mod observe;
 pub mod openshell;
-mod outside;
+pub mod outside;
 mod plan;
 pub mod receipt;
 pub mod review;
 mod settings;
 mod sockets;
-mod sources;
+pub mod sources;
 mod supervise;
 pub mod tools;
 mod watch;
@@ -52,7 +52,7 @@ pub const LIMIT: u8 = 124;
 pub const ERROR: u8 = 125;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
-const INTERRUPTED: u8 = 130;
+pub const INTERRUPTED: u8 = 130;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,6 +74,9 @@ pub struct Args {
     /// Leave your files untouched, and hold the changes for `diff`, `apply` and `discard`
     #[arg(long)]
     pub review: bool,
+    /// With --backend kubernetes: print the run's id once it has started, and leave it for `collect`
+    #[arg(long, conflicts_with = "trace")]
+    pub detach: bool,
     /// Run what another stockade sends on standard input
     #[arg(long, hide = true, exclusive = true)]
     order: bool,
@@ -111,6 +114,9 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     if args.order {
         let (mut order, link) = child::receive()?;
         let args = Args { goal: order.goal.take(), review: order.review, quiet: order.quiet, ..args };
+        if order.has_hub && order.policy.agent.backend == Backend::Kubernetes {
+            return backend::kubernetes::carry_out(order, Some(link), args, caller);
+        }
         let policy = std::mem::take(&mut order.policy);
         return run_policy(
             policy,
@@ -126,6 +132,7 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
         policy.agent.command = std::mem::take(&mut policy.agent.goal_command);
     }
     backend::check(&policy)?;
+    backend::kubernetes::check_detach(&policy, &args)?;
     keys::require_one(&policy, caller)?;
     if args.strict {
         policy.on_denial = OnDenial::Abort;
@@ -148,7 +155,8 @@ fn run_policy(
     order: Option<&Order>,
     hub: Option<std::fs::File>,
 ) -> Result<u8> {
-    let level = if args.trace.is_some() || policy.sees(Observe::All) { Observe::All } else { policy.observe };
+    let is_traced = args.trace.is_some() || order.is_some_and(|order| order.traced);
+    let level = if is_traced || policy.sees(Observe::All) { Observe::All } else { policy.observe };
     let mut sandbox = match policy.agent.backend {
         Backend::Native => sandbox?,
         Backend::Landlock => {
@@ -182,6 +190,10 @@ fn run_policy(
     order.inspect(|order| tools::shield(&mut survey.rules, &order.shielded));
     let (authority, extra_roots) = certificates::prepare(&mut survey, caller)?;
     survey.drop_guards()?;
+    if caller.var(sources::HANDED).is_some() {
+        // A pod's mounts hold those guards.
+        survey.warnings.retain(|warning| !warning.starts_with("unguarded:"));
+    }
     let is_descriptor = |word: &&OsString| word.as_encoded_bytes().starts_with(b"/dev/fd/") && word.len() > 9;
     survey.warnings.extend(args.command.iter().find(is_descriptor).map(|word| {
         format!(
@@ -206,7 +218,10 @@ fn run_policy(
     let leak = watch::read(&survey.rules.policy, caller, heritage.and_then(|it| it.leak_index.as_ref()))?;
     let published = publish(&survey.rules.policy)?;
     let store = Store::new(&caller.state_dir());
-    let mut writer = store.create(survey.rules.policy.limits.max_record_mb << 20)?;
+    let mut writer = store.create_as(
+        order.and_then(|order| order.run.as_deref()),
+        survey.rules.policy.limits.max_record_mb << 20,
+    )?;
     writer.made_from(receipt::inputs(&args, &survey.rules.policy)?);
     if let Some(path) = &args.trace {
         writer.copy_to(open_trace(&caller.cwd.join(path), caller, &mut survey)?);
@@ -331,7 +346,7 @@ fn publish(policy: &Policy) -> Result<Vec<(u16, TcpListener)>> {
 }
 
 /// Opens the trace, and keeps the box from reading or changing it.
-fn open_trace(path: &Path, caller: &Caller, survey: &mut Survey) -> Result<Trace> {
+pub fn open_trace(path: &Path, caller: &Caller, survey: &mut Survey) -> Result<Trace> {
     let cannot = |cause| {
         Error::new(format!("cannot write the trace {}: {cause}", path.display()))
             .hint("name a file in a folder that you can write, or a pipe that something reads")

@@ -22,6 +22,14 @@ const MAX_VALUE_BYTES: usize = 16 * 1024;
 /// Long enough to type a passphrase or touch a key.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// Set for a supervisor on another machine. It reads no source, as their values are handed to it.
+pub const HANDED: &str = "STOCKADE_KEYS_HANDED";
+
+/// The variable in which such a supervisor finds a source's value.
+pub fn handed_as(source: &KeySource) -> String {
+    format!("STOCKADE_KEY_{:.16}", stockade_record::digest(source.to_string().as_bytes()))
+}
+
 #[derive(Default)]
 pub struct Read {
     pub keys: BTreeMap<String, Key>,
@@ -158,10 +166,10 @@ impl Reader<'_> {
 
     /// `None` if the source is not set.
     fn value(&self, source: &KeySource) -> std::result::Result<Option<String>, Fault> {
+        let variable = |name: &str| self.caller.var(name).unwrap_or_default().as_bytes().to_vec();
         let bytes = match source {
-            KeySource::Env(name) => {
-                self.caller.var(name).map(|value| value.as_bytes().to_vec()).unwrap_or_default()
-            }
+            _ if self.caller.var(HANDED).is_some() => variable(&handed_as(source)),
+            KeySource::Env(name) => variable(name),
             KeySource::File(path) => self.file(path)?,
             KeySource::Command(line) => self.command(line)?,
         };

@@ -37,6 +37,7 @@ mod init;
 mod inner;
 mod inspect;
 mod kernel;
+mod kubernetes;
 mod landlock;
 mod leak;
 mod limits;

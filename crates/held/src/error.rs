@@ -22,7 +22,7 @@ pub enum Error {
     Busy,
     #[error(
         "this run's files have not come back from where it ran\n  \
-         hint: `stockade collect` fetches those of a pod that is still there; `stockade discard` gives them up"
+         hint: `stockade collect` fetches those of a detached run; `stockade discard` gives them up"
     )]
     Away,
     #[error("{} is damaged: {}\n  hint: `stockade discard` drops the run's changes", shown(.path), printable(.cause))]

@@ -61,6 +61,11 @@ impl Holding {
         Ok(Holding { store, setup, lock, layers })
     }
 
+    /// The writable places.
+    pub fn roots(&self) -> impl Iterator<Item = &Path> {
+        self.setup.roots.iter().map(|root| root.path.as_path())
+    }
+
     /// Marks the changes at or below `path` as ones that later run outside the box.
     pub fn runs_later(&mut self, path: &Path, reason: &str) {
         self.setup.runs_later.push((Stored(path.to_owned()), reason.to_owned()));

@@ -75,7 +75,7 @@ impl Policy {
 }
 
 impl Network {
-    pub(crate) fn proxy_address(&self) -> Option<(Host, Option<u16>)> {
+    pub fn proxy_address(&self) -> Option<(Host, Option<u16>)> {
         proxy_address(&self.proxy.as_ref()?.value)
     }
 }

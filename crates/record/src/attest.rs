@@ -23,7 +23,14 @@ pub struct Attested {
 
 impl Run {
     /// Hands `each` the sealed events, or all of a run that has no keyed seal. After an error they mean nothing.
-    pub fn attest(&self, key: &Key, mut each: impl FnMut(&Entry)) -> Result<Attested, Error> {
+    pub fn attest(&self, key: &Key, each: impl FnMut(&Entry)) -> Result<Attested, Error> {
+        if self.detached_file().exists() {
+            return Err(Error::Detached(self.id().to_owned()));
+        }
+        self.vouch(key, each)
+    }
+
+    pub(crate) fn vouch(&self, key: &Key, mut each: impl FnMut(&Entry)) -> Result<Attested, Error> {
         let refused =
             |reason: &str| Error::Unvouched { run: self.id().to_owned(), reason: reason.to_owned() };
         if self.is_live()? {

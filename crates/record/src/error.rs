@@ -24,6 +24,8 @@ pub enum Error {
     Ambiguous { name: String, count: usize, some: String },
     #[error("run {0} is still running; `stockade stop {0}` ends it")]
     Running(String),
+    #[error("run {0} is detached; `stockade collect {0}` waits for its end and fetches its record")]
+    Detached(String),
     #[error("run {0} was started in another PID namespace, such as a container; stop it from there")]
     OutOfReach(String),
     #[error(

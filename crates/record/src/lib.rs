@@ -29,7 +29,7 @@ pub use reader::{Break, Chain, Entry, Line, Reader};
 pub use run::{Overview, Run, State};
 pub use seal::Supervisor;
 pub use spend::{Cost, Usage};
-pub use store::Store;
+pub use store::{DETACHED, Store};
 pub use text::{MAX_TEXT, digest, path_text, printable_json};
 pub use trace::Trace;
 pub use writer::Writer;

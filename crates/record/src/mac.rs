@@ -11,7 +11,7 @@ use std::path::Path;
 use ring::hmac;
 use serde::Deserialize;
 
-use crate::store::{create_private, open_plain};
+use crate::store::open_plain;
 use crate::text::{digest, hex};
 use crate::{Error, Key};
 
@@ -64,8 +64,7 @@ impl Sealer {
 }
 
 impl MacFile {
-    pub(crate) fn create(path: &Path, sealer: Sealer) -> io::Result<MacFile> {
-        let file = create_private(path)?;
+    pub(crate) fn new(file: File, sealer: Sealer) -> io::Result<MacFile> {
         // It is opened to append, which would make `write_all_at` append too.
         rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::empty())?;
         Ok(MacFile { file, sealer, events: 0 })

@@ -31,6 +31,13 @@ pub struct Entry<'a> {
     prev: &'a str,
 }
 
+impl<'a> Entry<'a> {
+    /// Reads one line of a record, and checks no chain.
+    pub fn parse(line: &'a [u8]) -> Option<Entry<'a>> {
+        parse(line, Path::new("")).ok()?
+    }
+}
+
 /// What the lines read so far show about the record.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Chain {

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use crate::reader::{Entry, parse};
-use crate::store::{RECORD, SEAL, open_plain};
+use crate::store::{DETACHED, RECORD, SEAL, open_plain};
 use crate::text::MAX_LINE;
 use crate::{Ending, Error, Reader, Supervisor, seal};
 
@@ -28,6 +28,7 @@ pub struct Run {
 #[serde(into = "&str")]
 pub enum State {
     Running,
+    Detached,
     Exited,
     Denied,
     Limit,
@@ -68,6 +69,11 @@ impl Run {
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// The file that marks it as detached, if it is there.
+    pub fn detached_file(&self) -> PathBuf {
+        self.folder.join(DETACHED)
     }
 
     pub fn read(&self) -> Result<Reader, Error> {
@@ -152,7 +158,11 @@ impl Run {
     fn glance(&self, overview: &mut Overview) -> Result<State, Error> {
         // Asked before the record is read, so a run that ends meanwhile does not look crashed.
         let live = self.is_live()?;
-        let unfinished = if live { State::Running } else { State::Crashed };
+        let unfinished = match live {
+            true => State::Running,
+            false if self.detached_file().exists() => State::Detached,
+            false => State::Crashed,
+        };
         let path = self.folder.join(RECORD);
         let failed = |cause| Error::io("read", &path, cause);
         let file = match open_plain(&path) {
@@ -191,6 +201,7 @@ impl From<State> for &'static str {
     fn from(state: State) -> &'static str {
         match state {
             State::Running => "running",
+            State::Detached => "detached",
             State::Exited => "exited",
             State::Denied => "denied",
             State::Limit => "limit",

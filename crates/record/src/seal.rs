@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use rustix::process::{Flock, FlockType, PidfdFlags, Signal, fcntl_getlk, pidfd_open, pidfd_send_signal};
 
 use crate::Error;
-use crate::store::{create_private, open_plain};
+use crate::store::open_plain;
 
 /// A hash in hex and a newline, with room to see that more follows.
 const MAX_SEAL: u64 = 128;
@@ -25,8 +25,7 @@ const MAX_SEAL: u64 = 128;
 pub(crate) struct Seal(File);
 
 impl Seal {
-    pub(crate) fn hold(path: &Path) -> io::Result<Seal> {
-        let file = create_private(path)?;
+    pub(crate) fn hold(file: File) -> io::Result<Seal> {
         fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive)?;
         Ok(Seal(file))
     }

@@ -15,6 +15,8 @@ use crate::{Error, Key, Ledger, Overview, Run, Writer, seal};
 pub(crate) const RECORD: &str = "record.jsonl";
 pub(crate) const SEAL: &str = "seal";
 pub(crate) const MAC: &str = "mac";
+/// There while a run goes on elsewhere with nobody attached. Its backend says what is in it.
+pub const DETACHED: &str = "detached.json";
 /// Beside `runs`.
 const KEY: &str = "keys/receipts-v1.pem";
 
@@ -38,11 +40,31 @@ impl Store {
 
     /// Makes a run, whose record may grow to `max_bytes`.
     pub fn create(&self, max_bytes: u64) -> Result<Writer, Error> {
+        self.create_as(None, max_bytes)
+    }
+
+    /// As [`Store::create`]. A run that has a record on two machines has one `id`, which may be anybody's text.
+    pub fn create_as(&self, id: Option<&str>, max_bytes: u64) -> Result<Writer, Error> {
         let failed = |cause| Error::Create { path: self.runs.clone(), cause };
-        let (id, folder) = self.claim().map_err(failed)?;
+        let (id, folder) = self.claim(id).map_err(failed)?;
         self.key()
             .and_then(|key| Writer::create(id, folder.clone(), max_bytes, &key).map_err(failed))
             .inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+    }
+
+    /// Goes on with the record of a run that has not ended, from the last event that its keyed seal covers.
+    pub fn resume(&self, run: &Run, max_bytes: u64) -> Result<Writer, Error> {
+        let (key, mut has_ended) = (self.key()?, false);
+        let sealed = run.vouch(&key, |entry| has_ended |= entry.event.kind == "exit")?.sealed;
+        let (mut reader, mut bytes) = (run.read()?, 0);
+        for _ in 0..sealed {
+            bytes += reader.next_line()?.map_or(0, |line| line.bytes.len() as u64 + 1);
+        }
+        let failed = |cause| Error::io("go on with", run.folder(), cause);
+        if has_ended || sealed == 0 {
+            return Err(failed(io::Error::other("its record is closed")));
+        }
+        Writer::resume(run, max_bytes, &key, (sealed, bytes, reader.head())).map_err(failed)
     }
 
     /// The signing key, which is made if there is none.
@@ -79,10 +101,14 @@ impl Store {
     }
 
     /// `mkdir` fails on a name that is taken, which makes ids unique without a look at the others.
-    fn claim(&self) -> io::Result<(String, PathBuf)> {
+    fn claim(&self, wanted: Option<&str>) -> io::Result<(String, PathBuf)> {
         let make = |path: &Path, parents| DirBuilder::new().mode(0o700).recursive(parents).create(path);
         for _ in 0..ID_TRIES {
-            let id = random_id()?;
+            let id = match wanted {
+                Some(id) if is_id(id) => id.to_owned(),
+                Some(_) => break,
+                None => random_id()?,
+            };
             let folder = self.runs.join(&id);
             match make(&folder, false) {
                 Ok(()) => return Ok((id, folder)),

@@ -11,7 +11,7 @@ use crate::mac::{MacFile, Sealer};
 use crate::seal::Seal;
 use crate::store::{MAC, RECORD, SEAL, create_private};
 use crate::text::{Printable, digest, first_link};
-use crate::{Event, FORMAT, Fault, Inputs, Key, Trace, Verdict};
+use crate::{Event, FORMAT, Fault, Inputs, Key, Run, Trace, Verdict};
 
 /// How many bytes of harmless reads may wait for the next write.
 const MAX_WAITING: usize = 64 * 1024;
@@ -51,10 +51,34 @@ struct Stamped<'a> {
 
 impl Writer {
     pub(crate) fn create(id: String, folder: PathBuf, max_bytes: u64, key: &Key) -> io::Result<Writer> {
+        Writer::open(id, folder, max_bytes, key, create_private)
+    }
+
+    /// Drops what follows the first `seq` lines, which take `bytes` and end with the hash `head`.
+    pub(crate) fn resume(
+        run: &Run,
+        max_bytes: u64,
+        key: &Key,
+        (seq, bytes, head): (u64, u64, &str),
+    ) -> io::Result<Writer> {
+        let reopen = |path: &Path| File::options().append(true).open(path);
+        let mut writer = Writer::open(run.id().to_owned(), run.folder().to_owned(), max_bytes, key, reopen)?;
+        (writer.seq, writer.bytes, writer.prev) = (seq, bytes, head.to_owned());
+        writer.file.set_len(bytes)?;
+        Ok(writer)
+    }
+
+    fn open(
+        id: String,
+        folder: PathBuf,
+        max_bytes: u64,
+        key: &Key,
+        open: fn(&Path) -> io::Result<File>,
+    ) -> io::Result<Writer> {
         // The lock comes first, so a record without a lock always belongs to a run that is over.
-        let seal = Seal::hold(&folder.join(SEAL))?;
-        let mac = MacFile::create(&folder.join(MAC), Sealer::new(key, &id))?;
-        let file = create_private(&folder.join(RECORD))?;
+        let seal = Seal::hold(open(&folder.join(SEAL))?)?;
+        let mac = MacFile::new(open(&folder.join(MAC))?, Sealer::new(key, &id))?;
+        let file = open(&folder.join(RECORD))?;
         let (waiting, prev, clock) = (Vec::new(), first_link(), (i64::MIN, String::new()));
         let (inputs, trace) = (None, None);
         Ok(Writer {
@@ -78,6 +102,11 @@ impl Writer {
         &self.id
     }
 
+    /// The `seq` of the last event.
+    pub fn seq(&self) -> u64 {
+        self.seq
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
     }
@@ -95,6 +124,11 @@ impl Writer {
     /// Cuts the event's text to its bounds, appends it and returns its `seq`. The line is in the file
     /// on return, unless it is a read that was not denied. An `exit` event seals the record.
     pub fn append(&mut self, event: &mut Event) -> Result<u64, Fault> {
+        self.append_at(event, Timestamp::now())
+    }
+
+    /// As [`Writer::append`], for an event that happened elsewhere at `time`.
+    pub fn append_at(&mut self, event: &mut Event, time: Timestamp) -> Result<u64, Fault> {
         if event.kind == "start" {
             event.inputs = self.inputs.take();
         }
@@ -105,7 +139,7 @@ impl Writer {
             _ => self.max_bytes,
         };
         let start = self.waiting.len();
-        if let Err(fault) = self.chain(event, room) {
+        if let Err(fault) = self.chain(event, room, time) {
             self.waiting.truncate(start);
             return Err(fault);
         }
@@ -151,8 +185,7 @@ impl Writer {
     }
 
     /// Formats the event at the end of `waiting`, and makes it the chain's last link if it fits.
-    fn chain(&mut self, event: &Event, room: u64) -> Result<(), Fault> {
-        let now = Timestamp::now();
+    fn chain(&mut self, event: &Event, room: u64, now: Timestamp) -> Result<(), Fault> {
         if now.as_millisecond() != self.clock.0 {
             self.clock = (now.as_millisecond(), format!("{now:.3}"));
         }

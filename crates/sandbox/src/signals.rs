@@ -16,7 +16,7 @@ impl EndSignals {
     pub fn take() -> io::Result<EndSignals> {
         let heeded = [Signal::HUP, Signal::INT, Signal::QUIT].into_iter().filter(|&it| !sys::is_ignored(it));
         let ends: Vec<_> = heeded.chain([Signal::TERM]).collect();
-        sys::block_only(&[&ends[..], &[Signal::TSTP, Signal::TTOU, Signal::XFSZ]].concat());
+        sys::block_only(&[&ends[..], &[Signal::TSTP, Signal::TTOU, Signal::TTIN, Signal::XFSZ]].concat());
         sys::signalfd(&ends).map(EndSignals)
     }
 

@@ -119,7 +119,13 @@ pub(crate) fn read_memory(pid: u32, address: u64, into: &mut [u8]) -> io::Result
     let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
     // SAFETY: the kernel writes at most `into.len()` bytes to `into`, and checks the remote address.
     let read = unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) };
-    check(read as c_long).map(|read| read as usize)
+    check(read as c_long).map(|read| read as usize).or_else(|refusal| {
+        // Some containers' filters refuse that call. The file takes the same right over the process.
+        let is_refused = matches!(refusal.raw_os_error(), Some(libc::EPERM | libc::ENOSYS));
+        let file = is_refused.then(|| std::fs::File::open(format!("/proc/{pid}/mem")).ok()).flatten();
+        rustix::io::pread(file.ok_or(refusal)?, into, address)
+            .map_err(|_| io::Error::from_raw_os_error(libc::EFAULT))
+    })
 }
 
 /// Sets the C library up for a short-lived program that may be linked statically. Call it before any thread

@@ -36,7 +36,7 @@ fn answered(reply: Reply) -> Option<Answered> {
     }
 }
 
-fn ask(run: &Run, request: &Request) -> Result<Reply> {
+pub fn ask(run: &Run, request: &Request) -> Result<Reply> {
     let id = run.id();
     let exchange = || -> io::Result<Reply> {
         let stream = wire::at_socket(run.folder(), UnixStream::connect)?;

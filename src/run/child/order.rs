@@ -35,6 +35,13 @@ pub struct Order {
     pub labels: Labels,
     /// The budgets that it spends beside its own, the widest first.
     pub pools: Vec<Pool>,
+    /// The id that its run has on the machine that follows it.
+    pub run: Option<String>,
+    /// That machine writes a trace.
+    pub traced: bool,
+    /// Variables for the supervisor that a [`super::Child`] starts, beside this process's own.
+    #[serde(skip)]
+    pub env: Vec<(OsString, OsString)>,
     pub review: bool,
     pub quiet: bool,
     /// The rest of its standard input leads to a fleet's hub.

@@ -56,7 +56,8 @@ impl Child {
         let tree = order.tree;
         let (sender, spawned) = mpsc::channel();
         let attendant = thread::Builder::new().name("child".into()).spawn(move || {
-            let process = command().stdin(OwnedFd::from(theirs)).stdout(output).stderr(errors).spawn();
+            let process =
+                command().envs(order.env).stdin(OwnedFd::from(theirs)).stdout(output).stderr(errors).spawn();
             let Ok(mut process) = process.map_err(|cause| sender.send(Err(cause))) else { return };
             let pidfd = pidfd_open(Pid::from_child(&process), PidfdFlags::empty()).map_err(io::Error::from);
             let is_held = pidfd.is_ok();

@@ -13,9 +13,9 @@ use super::wire::{self, Answered, Reply, Request, Scope};
 use super::{Shared, declined, lock};
 use crate::error::{Error, Result};
 
-const MAX_REQUEST: u64 = 64 * 1024;
+pub(super) const MAX_REQUEST: u64 = 64 * 1024;
 /// The pause after a failed `accept`, as when descriptors have run out.
-const RETRY: Duration = Duration::from_millis(100);
+pub(super) const RETRY: Duration = Duration::from_millis(100);
 
 pub fn listen(shared: &Arc<Shared>) -> io::Result<()> {
     let listener = wire::at_socket(&shared.site.folder, UnixListener::bind)?;
@@ -75,7 +75,7 @@ fn answer(shared: &Shared, step: u64, answer: Answer, keeps: bool) -> Result<Rep
 
 /// Who is at the other end, if they may answer. A native box is a PID namespace below ours, so none may, even
 /// one that was wrongly granted this folder. A box with no namespaces can connect to no socket but its own.
-fn person(stream: &UnixStream) -> io::Result<Option<String>> {
+pub(super) fn person(stream: &UnixStream) -> io::Result<Option<String>> {
     let (pid, uid) = stockade_sandbox::peer_of(stream.as_fd())?;
     let depth = |process: &str| {
         let status = fs::read(format!("/proc/{process}/status")).ok()?;

@@ -6,6 +6,7 @@ mod approver;
 mod control;
 mod manifest;
 mod notice;
+pub mod relay;
 pub mod wire;
 
 use std::collections::BTreeMap;

@@ -1,7 +1,7 @@
 
 // The runs, and the named agents.
 
-const STATES = ["running", "exited", "denied", "limit", "stopped", "error", "crashed", "unreadable"];
+const STATES = ["running", "detached", "exited", "denied", "limit", "stopped", "error", "crashed", "unreadable"];
 
 function stateOf(run) {
   if (waitsIn(run.id)) return badge("waiting", "ask");

@@ -188,7 +188,7 @@ impl Policy {
         self.written(key, entry).map(|(_, origin)| origin)
     }
 
-    pub(crate) fn written(&self, key: &str, entry: Option<&str>) -> Option<(Value, Origin)> {
+    pub fn written(&self, key: &str, entry: Option<&str>) -> Option<(Value, Origin)> {
         let (table, key) = key.split_once('.')?;
         self.sources_of(Role::Manifest).find_map(|source| {
             let text = str::from_utf8(&source.bytes).ok()?.trim_start_matches('\u{feff}');
