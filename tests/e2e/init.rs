@@ -152,6 +152,15 @@ fn mirrors_are_carried_into_the_box_without_their_credentials() {
 }
 
 #[test]
+fn a_settings_file_that_is_no_text_is_left_out() {
+    let world = project(&["go.mod", "pom.xml"]);
+    let mirror = "<mirror><id>\0</id><mirrorOf>*</mirrorOf><url>https://a.example/</url></mirror>";
+    world.write("../home/.m2/settings.xml", mirror);
+    let go = world.write("../go-env", "GOPROXY=b.example\nGOSUMDB=\0+key https://c.example\n");
+    assert_eq!(hosts(init(&world, &["--json"]).env("GOENV", &go)), json!([]));
+}
+
+#[test]
 fn g8_the_workspace_chooses_no_host_and_no_program() {
     let world = project(&["app/package.json", "app/requirements.txt", "app/Cargo.toml", ".git/HEAD"]);
     let settings = world.write("app/.npmrc", "registry=https://project.example/\n");

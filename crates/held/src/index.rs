@@ -20,7 +20,7 @@ pub(crate) fn staged(file: &File) -> Option<String> {
     [20, 32].into_iter().find_map(|id_length| entries(&bytes, id_length))
 }
 
-fn entries(mut rest: &[u8], id_length: usize) -> Option<String> {
+pub(crate) fn entries(mut rest: &[u8], id_length: usize) -> Option<String> {
     const EXTENDED: u8 = 0x40;
     let number = |bytes: &[u8]| Some(u32::from_be_bytes(bytes.try_into().ok()?) as usize);
     rest = rest.strip_prefix(b"DIRC")?;

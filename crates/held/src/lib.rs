@@ -12,6 +12,8 @@ mod content;
 mod copy;
 mod disk;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod holding;
 mod index;
 mod marks;

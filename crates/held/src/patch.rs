@@ -97,7 +97,7 @@ fn target(node: Option<&Node>) -> Vec<u8> {
     target.map(|target| target.as_os_str().as_bytes().to_vec()).unwrap_or_default()
 }
 
-fn hunks(old: &[u8], new: &[u8]) -> Vec<Hunk> {
+pub(crate) fn hunks(old: &[u8], new: &[u8]) -> Vec<Hunk> {
     let [old, new] = [old, new].map(|bytes| bytes.split_inclusive(|&byte| byte == b'\n').collect::<Vec<_>>());
     let deadline = Some(Instant::now() + PATIENCE);
     let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, deadline);

@@ -5,6 +5,8 @@
 
 mod config;
 mod folder;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod glob;
 mod grant;
 mod guard;

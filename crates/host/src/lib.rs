@@ -37,6 +37,8 @@ pub use command::interpreter;
 pub use disk::{HostFiles, check_links};
 pub use error::{CommandError, Error};
 pub use footprint::footprints;
+#[cfg(fuzzing)]
+pub use git::fuzz::git_config;
 pub use home::{agent_homes, kept_file, remove_agent_homes};
 pub use inside::{Inside, Programs};
 pub use labels::{HomeLabels, home_labels};

@@ -148,7 +148,7 @@ fn file_rules(plan: &Plan) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
 }
 
 /// The dynamic loader that a 64-bit ELF file names, which on Nix and Homebrew is not the system's.
-fn loader_of(program: &Path) -> Option<PathBuf> {
+pub(crate) fn loader_of(program: &Path) -> Option<PathBuf> {
     const HEADER_SIZE: usize = 56;
     const INTERPRETER: [u8; 4] = 3u32.to_le_bytes();
     let mut head = Vec::with_capacity(4096);

@@ -18,6 +18,8 @@ mod exec;
 mod family;
 mod files;
 mod filter;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod identity;
 mod init;
 mod launch;

@@ -152,7 +152,8 @@ impl Parser {
                 }
             }
             (State::String { ends_at_bell: true }, BEL) => State::Text,
-            (state @ State::String { .. }, _) | (state, ..0x20) => state,
+            (state @ State::String { .. }, _) | (state, ..0x20 | 0x7f) => state,
+            (_, 0xc2..=0xf4) => State::Character(byte.leading_ones() - 1),
             (State::Escape, b'[') => {
                 self.parameters.clear();
                 State::Control
@@ -196,6 +197,9 @@ mod tests {
             "\x1b]8;;http://a.test\x1b\\",
             "\x1bPq\x07#0\x1b\\",
             "\x1b[12\x18",
+            "\x1b[1\x7fm",
+            "\x1b[1🦀",
+            "\x1bé",
         ];
         let (mut random, mut parser) = (fastrand::Rng::with_seed(6), Parser::default());
         for _ in 0..2000 {

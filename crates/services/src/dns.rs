@@ -108,7 +108,7 @@ fn look_up(shared: &Shared, host: Host, wants_address: bool, client: u16) -> Ans
 }
 
 /// The reply to `query`, if it deserves one. `look_up` is told whether an IPv4 address is wanted.
-fn respond(query: &mut [u8], look_up: impl FnOnce(Host, bool) -> Answer) -> Option<Vec<u8>> {
+pub(crate) fn respond(query: &mut [u8], look_up: impl FnOnce(Host, bool) -> Answer) -> Option<Vec<u8>> {
     let [id_high, id_low, flags, _, _, _, record_counts @ ..] = query.first_chunk_mut::<12>()?;
     if *flags & 0x80 != 0 {
         return None; // Itself a reply.

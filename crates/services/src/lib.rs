@@ -10,6 +10,8 @@ mod denial;
 mod dial;
 mod dns;
 mod executor;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod gateway;
 mod inspect;
 mod leak;

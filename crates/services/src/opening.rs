@@ -70,7 +70,7 @@ fn reply_would_close(shared: &Shared, target: &Target) -> bool {
 }
 
 /// `None` if `first` is no TLS hello.
-fn opens_https(mut first: &[u8], port: u16) -> Option<bool> {
+pub(crate) fn opens_https(mut first: &[u8], port: u16) -> Option<bool> {
     let mut acceptor = Acceptor::default();
     while !first.is_empty() {
         acceptor.read_tls(&mut first).ok()?;

@@ -113,5 +113,6 @@ impl<'a> Outside<'a> {
 fn text_of(source: impl Read) -> Option<String> {
     let mut bytes = Vec::new();
     source.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    // With a NUL it is no text, and a manifest could not hold a value from it.
+    (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -4,6 +4,8 @@
 mod call;
 mod fault;
 mod fields;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod headers;
 mod intake;
 mod json;

@@ -5,6 +5,8 @@ mod call;
 mod could;
 mod delegate;
 mod endpoint;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod link;
 mod messages;
 mod remote;

@@ -1,6 +1,8 @@
 //! The proxy: `CONNECT` and SOCKS5 tunnels, and requests with absolute URIs.
 
 pub(crate) mod client;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 pub(crate) mod link;
 pub(crate) mod message;
 mod upstream;

@@ -4,6 +4,8 @@
 
 mod buffer;
 mod document;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod graphql;
 mod json;
 mod overrides;

@@ -3,6 +3,8 @@
 mod aws;
 mod coding;
 mod forms;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz;
 mod held;
 mod range;
 mod request;

@@ -41,7 +41,7 @@ pub(crate) async fn join_upgraded(
     tokio::try_join!(outward, scrub_frames(forms, from_server, to_box)).map(drop)
 }
 
-async fn scrub_frames(
+pub(super) async fn scrub_frames(
     forms: Forms,
     source: impl AsyncRead + Unpin,
     mut sink: impl AsyncWrite + Unpin,
