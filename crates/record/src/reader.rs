@@ -72,7 +72,9 @@ impl Reader {
     pub(crate) fn open(path: PathBuf, seal: Option<String>) -> Result<Reader, Error> {
         let file = match open_plain(&path) {
             // Its supervisor died between making the folder and the file, so nothing has happened in it.
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound && seal.is_none() => File::open("/dev/null"),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound && seal.is_none() => {
+                File::open("/dev/null")
+            }
             file => file,
         };
         let file = file.map_err(|cause| Error::io("open", &path, cause))?;
