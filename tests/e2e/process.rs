@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::support::{PYTHON, Signal, World, wait_until};
+use crate::support::{PYTHON, STOCKADE, Signal, World, is_root, wait_until};
 
 #[test]
 fn w8_arguments_arrive_unchanged() {
@@ -178,6 +178,17 @@ fn w12_nothing_survives_when_the_program_ends() {
     running.send("\n");
     running.finish().code(0);
     assert_eq!(processes_with(&seconds), 0);
+}
+
+#[test]
+fn runs_leave_no_zombie_in_a_container_that_reaps_none() {
+    let world = World::new();
+    let script = "import glob, os, subprocess, sys
+for _ in range(5): subprocess.run([sys.argv[1], 'run', '--', 'true'], check=True)
+print(os.getpid(), glob.glob('/proc/[0-9]*'))";
+    let user: &[&str] = if is_root() { &[] } else { &["--map-current-user"] };
+    let container = [&["unshare", "--pid", "--fork", "--mount-proc"], user].concat();
+    world.host(&[PYTHON, "-c", script, STOCKADE]).under(&container).ok().stdout_is("1 ['/proc/1']\n");
 }
 
 #[test]

@@ -43,6 +43,10 @@ pub struct Sandbox {
     idmapped: bool,
     bare: bool,
     has_parent: bool,
+    /// Whether dropping this must wait until init has taken its namespaces down.
+    waits: bool,
+    /// Its layer may be read and removed as soon as the box has ended.
+    has_overlay: bool,
 }
 
 /// A box that is being built.
@@ -110,6 +114,8 @@ impl Sandbox {
             idmapped: !bare && identity::caller_is_root(),
             bare,
             has_parent: false,
+            waits: true,
+            has_overlay: false,
         };
         drop(theirs);
         sandbox.move_to_another_core();
@@ -207,6 +213,15 @@ impl Sandbox {
         }
     }
 
+    /// For when init is alone and has said its last. Its exit takes a tenth of a short run, so we leave it to be
+    /// reaped by the machine's first process. A container's may never reap, and would gather zombies.
+    pub(crate) fn let_go(&mut self) {
+        const MACHINES_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+        let is_reaped =
+            || rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|ns| ns.st_ino == MACHINES_PID_NAMESPACE);
+        self.waits = self.bare || self.has_overlay || !is_reaped();
+    }
+
     /// Kills the box, and returns once no process of it is left.
     pub(crate) fn end(&self) {
         // Both fail harmlessly when the box has been ended before.
@@ -224,7 +239,9 @@ fn stop(init: &OwnedFd, bare: Option<&Channel>) {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.end();
+        if self.waits {
+            self.end();
+        }
     }
 }
 
@@ -258,7 +275,7 @@ impl Starting {
     ///
     /// This blocks the signals that [`Running`] handles, so start no other thread before it.
     pub fn ready(self) -> Result<(Running, Handles)> {
-        let Self { sandbox, build: Build { plan, .. }, streams, errands } = self;
+        let Self { mut sandbox, build: Build { plan, .. }, streams, errands } = self;
         let filter = Filter::new(&plan, sandbox.idmapped);
         let mut paths = plan.mounts.iter().filter(|mount| mount.source == Source::Socket);
         let mut sockets = Vec::new();
@@ -317,6 +334,7 @@ impl Starting {
             threads: HashMap::new(),
         };
 
+        sandbox.has_overlay = !observer.overlays.is_empty();
         let tree = MountTree(errands.clone());
         let handles = Handles { observer, files, meter, tree, dialer: Dialer(errands), dns, sockets };
         Ok((Running::new(sandbox, streams, input, master).step(step)?, handles))

@@ -217,6 +217,7 @@ impl Running {
             Report::Ended(status) => {
                 self.empty = true;
                 self.sandbox.move_to_another_core();
+                self.sandbox.let_go();
                 return Ok(Happening::Ended(status));
             }
             Report::NotStarted(errno) => return Ok(Happening::NotStarted(errno)),
