@@ -23,11 +23,6 @@ impl Error {
     pub fn or_hint(self, hint: String) -> Error {
         Error { hint: self.hint.or(Some(hint)), ..self }
     }
-
-    /// For a flag or a command that a later release will have.
-    pub fn not_built(name: &str) -> Error {
-        Error::new(format!("{name} is not built yet")).hint("`stockade --help` lists what this release has")
-    }
 }
 
 impl<E: std::error::Error> From<E> for Error {
