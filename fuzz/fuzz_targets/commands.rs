@@ -1,5 +1,5 @@
 //! The commands that read a file: a record, a trace, a receipt, a package tool's settings, a fleet, an OpenShell
-//! policy. The first byte picks one.
+//! policy, a pod's records. The first byte picks one.
 
 #![no_main]
 #![recursion_limit = "256"]
@@ -12,6 +12,8 @@ mod product {
     pub mod cli;
     pub mod commands;
     pub mod error;
+    pub mod fleet;
+    pub mod inner;
     pub mod manifest;
     pub mod output;
     pub mod run;
@@ -23,7 +25,7 @@ mod product {
 mod support;
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use product::*;
@@ -59,7 +61,26 @@ fn write(path: &Path, bytes: &[u8]) -> String {
 }
 
 fn record(data: &[u8]) {
-    write(&caller().state_dir().join("runs").join(RUN).join("record.jsonl"), data);
+    write(&no_runs().join(RUN).join("record.jsonl"), data);
+    read_back();
+}
+
+/// The folder of the runs, emptied.
+fn no_runs() -> PathBuf {
+    let runs = caller().state_dir().join("runs");
+    let _ = fs::remove_dir_all(&runs);
+    runs
+}
+
+/// A pod cannot write to a run that is not its own.
+fn pod(data: &[u8]) {
+    let other = write(&no_runs().join("bcdfgk/record.jsonl"), b"");
+    backend::kubernetes::fuzz::mirror(&caller().state_dir(), RUN, data);
+    assert_eq!(fs::read(other).unwrap(), b"");
+    read_back();
+}
+
+fn read_back() {
     assert_printable(&call(commands::show::run, &[RUN]).unwrap_or_default());
     assert_printable(&call(commands::runs::run, &[]).unwrap());
     if let Ok(spans) = call(commands::trace::run, &[RUN, "--format", "otlp"]) {
@@ -110,11 +131,24 @@ fn openshell(data: &[u8]) {
     }
 }
 
+/// A fleet file and two manifests, with a NUL between them.
+fn fleet(data: &[u8]) {
+    let mut parts = data.split(|byte| *byte == 0);
+    let [file, ..] = ["fleet.toml", "a.toml", "b.toml"]
+        .map(|name| write(&caller().cwd.join(name), parts.next().unwrap_or_default()));
+    let Ok(text) = call(commands::fleet::check::run, &[&file]) else { return };
+    assert_printable(&text);
+    assert_printable(&call(commands::fleet::check::run, &[&file, "--mermaid"]).unwrap());
+    serde_json::from_str::<Value>(&call(commands::fleet::check::run, &[&file, "--json"]).unwrap()).unwrap();
+}
+
 libfuzzer_sys::fuzz_target!(|data: &[u8]| match data {
     [b'r', rest @ ..] => record(rest),
     [b't', rest @ ..] => trace(rest),
     [b'v', rest @ ..] => receipt(rest),
     [b'i', rest @ ..] => settings(rest),
     [b'o', rest @ ..] => openshell(rest),
+    [b'f', rest @ ..] => fleet(rest),
+    [b'p', rest @ ..] => pod(rest),
     _ => {}
 });

@@ -40,7 +40,8 @@ static FIRST: LazyLock<Rules> = LazyLock::new(|| {
         ("/l", Place::Link("/w".into())),
         ("/s", Place::Socket),
     ];
-    rules.view.entries = places.map(|(path, place)| (path.into(), Entry { place, origin: Origin::Flag("") })).into();
+    rules.view.entries =
+        places.map(|(path, place)| (path.into(), Entry { place, origin: Origin::Flag("") })).into();
     rules.view.home = "/h".into();
     rules
 });

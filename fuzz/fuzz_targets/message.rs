@@ -29,14 +29,17 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert!(printed.lines().all(|line| line.starts_with("a | ")));
     assert_printable(&printed.replace('\t', " "));
 
-    for (name, bytes) in [("fleet.toml", FLEET.as_bytes()), ("a.toml", b""), ("s.json", parts.next().unwrap())] {
+    for (name, bytes) in
+        [("fleet.toml", FLEET.as_bytes()), ("a.toml", b""), ("s.json", parts.next().unwrap())]
+    {
         fs::write(caller.cwd.join(name), bytes).unwrap();
     }
     let Some(mut fleet) = read(Fleet::load("fleet.toml".as_ref(), &caller)) else { return };
     // The filter would enforce the bound that is under test.
     let Filter::Schema(schema) = &mut fleet.channels[0].filters[0] else { unreachable!() };
     let bound = schema.max_bytes.take().unwrap_or(u64::MAX);
-    let (Ok(checked), Ok(scrubbed)) = (Filters::new(&fleet.channels[0]), Filters::new(&fleet.channels[1])) else {
+    let (Ok(checked), Ok(scrubbed)) = (Filters::new(&fleet.channels[0]), Filters::new(&fleet.channels[1]))
+    else {
         return;
     };
     for message in parts.filter_map(|part| str::from_utf8(part).ok()) {

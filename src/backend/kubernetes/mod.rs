@@ -13,6 +13,8 @@ mod collect;
 mod egress;
 mod export;
 mod follow;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod kubectl;
 mod launch;
 mod line;
