@@ -33,6 +33,14 @@ fn check(policy: &Policy) -> Result<()> {
         return Err(cannot_enforce(policy, "`nested`", "an inner sandbox needs namespaces")
             .hint("remove it and turn the inner sandbox off, or use the native backend"));
     }
+    if !policy.capabilities.sockets.is_empty() && !stockade_sandbox::guards_sockets() {
+        return Err(cannot_enforce(
+            policy,
+            "`sockets`",
+            "this kernel's Landlock cannot tell one socket from another",
+        )
+        .hint("remove it, or use the native backend or a kernel with version 9 of Landlock"));
+    }
     let meters = [
         ("[flow] private", !policy.flow.private.is_empty()),
         ("[leak]", policy.leak.is_some()),

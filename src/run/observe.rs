@@ -73,7 +73,8 @@ enum Reply {
 impl Watcher {
     /// Serves until the box is gone.
     pub fn serve(mut self) {
-        let (mut deferrer, mut is_first) = (None, true);
+        let (mut deferrer, mut is_first, services) = (None, true, Arc::clone(&self.services));
+        self.observer.find_own_servers(move |port| services.listener_on(port) == Listener::Box);
         loop {
             match self.observer.next_call() {
                 Ok(Some(call)) => {

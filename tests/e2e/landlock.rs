@@ -109,8 +109,10 @@ fn a_kernel_that_lacks_a_feature_is_refused() {
 #[test]
 fn what_it_cannot_enforce_is_refused_by_name() {
     let host = Host::new();
+    host.write("../child.toml", "agent.command = ['true']");
     for (text, key) in [
         ("agent.nested = 'userns'", "`nested`"),
+        ("delegates.a.config = 'child.toml'", "`[delegates]`"),
         ("capabilities.publish = [18099]\nlimits.max_upload_kb = 1", "max_upload_kb on a port in `publish`"),
     ] {
         let manifest = host.manifest(text);

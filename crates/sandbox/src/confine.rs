@@ -41,7 +41,7 @@ pub(crate) fn abi(own_servers: bool) -> Result<i32> {
 }
 
 /// Whether Landlock keeps the host's named Unix sockets out of reach.
-pub(crate) fn guards_sockets() -> bool {
+pub fn guards_sockets() -> bool {
     sys::landlock_abi().is_ok_and(|abi| abi >= HOST_SOCKETS)
 }
 

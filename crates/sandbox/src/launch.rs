@@ -302,7 +302,7 @@ impl Starting {
             (meter, dns) = (Meter::bare(BoxFiles(root, None), members), None);
             let opened = Sockets::door().and_then(|door| Ok((door.local_addr()?.port(), door)));
             door = opened.step("listen on loopback")?;
-            let mut own = Sockets::new(Arc::clone(&listener));
+            let mut own = Sockets::new(Arc::clone(&listener), door.0);
             for mount in paths {
                 sockets.push((mount.at.clone(), own.add_relay(&mount.at, folder).step("hand in a socket")?));
             }

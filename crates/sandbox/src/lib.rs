@@ -41,6 +41,7 @@ mod usage;
 
 pub use bare::OTHER_PROCESS;
 pub use call::{Call, FileUse, Request, Use};
+pub use confine::guards_sockets;
 pub use error::Error;
 pub use exec::{Exec, MAX_ARGUMENTS};
 pub use family::{ITSELF, MountTree, SUPERVISOR, Signals};

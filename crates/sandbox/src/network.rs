@@ -80,6 +80,8 @@ impl Dialer {
 pub struct ProgramSocket {
     pub(crate) fd: OwnedFd,
     pub(crate) to: SocketAddr,
+    /// In a bare box, the taken port to which the socket's choice is held.
+    pub(crate) fence: Option<u16>,
 }
 
 impl ProgramSocket {
@@ -92,6 +94,14 @@ impl ProgramSocket {
     pub fn connect_datagram(&self) -> io::Result<u16> {
         net::connect(&self.fd, &self.to)?;
         Ok(self.local()?.port())
+    }
+
+    /// Does `work`, which gives the socket a port.
+    pub(crate) fn take_port(&self, work: impl FnOnce() -> Result<(), Errno>) -> io::Result<()> {
+        match self.fence {
+            Some(taken) => crate::bare::fences::with_any_port(&self.fd, taken, work),
+            None => Ok(work()?),
+        }
     }
 
     pub(crate) fn local(&self) -> io::Result<SocketAddr> {
@@ -110,10 +120,10 @@ impl ProgramSocket {
             IpAddr::V4(_) => gateway.to_ipv6_mapped().into(),
             IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
         };
-        let errno = match net::connect(&self.fd, &SocketAddr::new(ip, port)) {
+        let errno = match self.take_port(|| net::connect(&self.fd, &SocketAddr::new(ip, port))) {
             Ok(()) => 0,
-            Err(Errno::INPROGRESS) => libc::EINPROGRESS,
-            Err(error) => return Err(error.into()),
+            Err(error) if error.raw_os_error() == Some(libc::EINPROGRESS) => libc::EINPROGRESS,
+            Err(error) => return Err(error),
         };
         let (local, deadline) = (self.local()?, Instant::now() + PATIENCE);
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {

@@ -108,6 +108,10 @@ impl Observer {
                 }
                 (Err(error), Action::Watch(Shape::Duty(_))) => Err(error).into(),
                 (Err(_), Action::Watch(Shape::SetGroup(_))) => Answer::Fail(libc::EPERM),
+                // With no user namespace, a program closes itself to us by running a file that it cannot read.
+                (Err(error), _) if self.bare.is_some() && error.kind() == io::ErrorKind::PermissionDenied => {
+                    Answer::Fail(libc::EACCES)
+                }
                 (Err(_), Action::Watch(_)) => Answer::Continue,
             };
             self.reply(heard.id, answer);
@@ -269,6 +273,7 @@ impl Observer {
         let socket = ProgramSocket {
             fd: rustix::process::pidfd_getfd(process, number as i32, PidfdGetfdFlags::empty())?,
             to,
+            fence: None,
         };
         Ok(match sockopt::socket_type(&socket.fd)? {
             // Some clients call again to learn whether the first call has finished.

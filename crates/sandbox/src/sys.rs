@@ -252,15 +252,12 @@ pub(crate) fn raise_loopback(socket: BorrowedFd, address: Ipv4Addr, mask: Ipv4Ad
     set(libc::SIOCSIFNETMASK, b"lo:1", &sockaddr(mask))
 }
 
-/// Lets a socket use the loopback device alone.
-pub(crate) fn tie_to_loopback(socket: BorrowedFd) -> io::Result<()> {
-    const LOOPBACK: &c_int = &1;
-    let (index, size) = (ptr::from_ref(LOOPBACK).cast(), size_of::<c_int>() as libc::socklen_t);
-    // SAFETY: the kernel reads `size` bytes of the index.
-    check(unsafe {
-        libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, index, size)
-    })
-    .map(drop)
+/// Sets a socket's option whose value is one number.
+pub(crate) fn set_option(socket: BorrowedFd, (level, name): (c_int, c_int), value: u32) -> io::Result<()> {
+    let size = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the kernel reads `size` bytes of the value.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, (&raw const value).cast(), size) })
+        .map(drop)
 }
 
 /// The pid and uid of the process that connected. The pid is 0 if our PID namespace does not hold it.

@@ -140,6 +140,15 @@ fn it_gets_none_of_its_callers_capabilities_nor_through_the_supervisor() {
 }
 
 #[test]
+fn a_program_that_the_supervisor_cannot_read_changes_nothing_unrecorded() {
+    let host = Host::new();
+    let file = host.path("new");
+    host.sh(&[], &format!("cp /bin/sh closed; chmod 111 closed; ./closed -c 'echo > {file}'")).output();
+    // Root's supervisor reads it all the same.
+    assert_eq!((host.exists("new"), host.targets("write", "allow").contains(&file)), (is_root(), is_root()));
+}
+
+#[test]
 fn everyday_builds_work_below_a_home_that_has_settings() {
     let host = Host::new();
     host.write("../.cargo/config.toml", "this is private, and no TOML");

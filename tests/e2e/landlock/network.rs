@@ -8,7 +8,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use rustix::net::{AddressFamily, SocketType, sockopt};
 
 use super::{Host, PROBES, all_are, results};
-use crate::support::{PYTHON, Server};
+use crate::support::{PYTHON, Server, Signal};
 
 #[test]
 fn no_way_of_connecting_reaches_an_undeclared_port() {
@@ -54,6 +54,50 @@ fn its_own_servers_work_and_only_on_loopback() {
     let closed = host.manifest("network.loopback = 'services'\npolicy.on_denial = 'warn'");
     all_are(host.probe(&[], &["own_servers"]), &["EACCES"]);
     assert!(host.could(&[], "publish:3000") && !host.could(&["--config", &closed], "publish:3000"));
+}
+
+#[test]
+fn it_listens_only_on_a_port_that_the_supervisor_gave_it() {
+    let host = Host::new();
+    all_are(host.control(&["unasked_server"]), &["ok"]);
+    all_are(host.control(&["options"]), &["ok"]);
+    host.manifest("network.loopback = 'services'");
+    all_are(host.probe(&[], &["unasked_server"]), &["EADDRINUSE"]);
+    all_are(host.probe(&[], &["options"]), &["ENOPROTOOPT"]);
+}
+
+#[test]
+fn a_connection_that_waits_reaches_its_own_server_and_none_that_takes_the_port() {
+    let host = Host::new();
+    let start = |boxed, address, then| {
+        let command = [PYTHON, "-c", PROBES, "full_queue", address, then];
+        let mut run = if boxed { host.run(&[], &command) } else { host.world.host(&command) }.spawn();
+        let port: u16 = run.expect(" waits").parse().unwrap();
+        (run, std::net::SocketAddr::new(address.parse().unwrap(), port))
+    };
+    let own = start(true, "127.0.0.1", "accept").0;
+    let taken = [(true, "127.0.0.1"), (true, "::1"), (false, "127.0.0.1")].map(|(boxed, address)| {
+        let (mut run, at) = start(boxed, address, "close");
+        let family = if at.is_ipv6() { AddressFamily::INET6 } else { AddressFamily::INET };
+        let server = rustix::net::socket(family, SocketType::STREAM, None).unwrap();
+        sockopt::set_socket_reuseport(&server, true).unwrap();
+        rustix::net::bind(&server, &at).unwrap();
+        // So that the kernel's second try comes before the supervisor has looked.
+        if boxed {
+            run.signal(Signal::STOP);
+        }
+        rustix::net::listen(&server, 1).unwrap();
+        run.send("\n");
+        (boxed, run, std::net::TcpListener::from(server))
+    });
+    std::thread::sleep(std::time::Duration::from_millis(1200));
+    for (boxed, run, server) in taken {
+        run.signal(Signal::CONT);
+        assert_eq!(run.finish().stdout.contains("connected ok"), !boxed);
+        server.set_nonblocking(true).unwrap();
+        assert_eq!(server.accept().is_ok(), !boxed);
+    }
+    own.finish().code(0).stdout_has("connected ok");
 }
 
 #[test]
@@ -131,4 +175,5 @@ fn the_hosts_unix_sockets_are_out_of_reach_even_in_a_writable_folder() {
 
     host.manifest("capabilities.sockets = ['work/stream']");
     assert_eq!(host.probe(&[], &words)[0], ("named".into(), "ok".into()));
+    host.run_on("landlock=6", &[], &["true"]).output().code(125).stderr_has("cannot enforce `sockets`");
 }

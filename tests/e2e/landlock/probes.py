@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import resource
+import select
 import socket
 import struct
 import sys
@@ -128,6 +129,49 @@ def own_servers() -> Probes:
         "without_bind": lambda: talk(socket.socket(), LOCAL),
         "port_again": port_again,
     }
+
+
+def unasked_server() -> Probes:
+    """Listens on a socket that the supervisor has forgotten, and so leaves to the kernel."""
+    server = socket.socket()
+    for _ in range(600):
+        socket.socket().close()
+    return {"forgotten": server.listen}
+
+
+def options() -> Probes:
+    def option(family: int, level: int, name: int) -> Callable[[], object]:
+        return lambda: socket.socket(family).setsockopt(level, name, 0)
+
+    return {
+        "fast_open_connect": option(socket.AF_INET, socket.IPPROTO_TCP, 30),
+        "local_port_range": option(socket.AF_INET, socket.IPPROTO_IP, 51),
+        "min_ttl": option(socket.AF_INET, socket.IPPROTO_IP, 21),
+        "min_hops": option(socket.AF_INET6, socket.IPPROTO_IPV6, 73),
+    }
+
+
+def full_queue(host: str, then: str) -> Probes:
+    """Connects to a server of its own whose queue is full, so that the kernel tries again in a second."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    server = socket.create_server((host, 0), family=family, backlog=0, reuse_port=True)
+    to = server.getsockname()[:2]
+    first, client = socket.create_connection(to), socket.socket(family)
+    client.setblocking(False)
+    assert client.connect_ex(to) == errno.EINPROGRESS
+    print(to[1], "waits", flush=True)
+
+    def finish() -> None:
+        if then == "accept":
+            server.accept()
+        else:
+            input()
+            server.close()
+        select.select([], [client], [])
+        client.send(b"x")
+        first.close()
+
+    return {"connected": finish}
 
 
 def share_port(port: str) -> Probes:

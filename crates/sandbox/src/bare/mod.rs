@@ -7,6 +7,7 @@
 
 mod changes;
 mod confine;
+pub(crate) mod fences;
 mod init;
 mod members;
 mod sockets;
@@ -51,7 +52,7 @@ impl Bare {
             Duty::Socket => return self.sockets.make(id, args).map(|()| Err(Answer::Done)),
             Duty::Connect | Duty::Bind => match (thread.destination(args)?, duty) {
                 (Some(Destination::Inet(to)), _) => {
-                    let socket = ProgramSocket { fd: self.sockets.copy(id, thread, number, to)?, to };
+                    let socket = self.sockets.copy(id, thread, number, to)?;
                     if matches!(duty, Duty::Bind) { Request::Bind(socket) } else { Request::Connect(socket) }
                 }
                 (Some(Destination::Unix(path)), Duty::Connect) => {
@@ -59,7 +60,7 @@ impl Bare {
                 }
                 _ => return Ok(Err(Answer::Continue)),
             },
-            // To listen on a socket with no port is to bind it.
+            // To listen on a socket with no port is to bind it. One that we do not know finds no port by itself.
             Duty::Listen => match self.sockets.unbound(thread, number)? {
                 Some(socket) => Request::Bind(socket),
                 None => return Ok(Err(Answer::Continue)),
@@ -100,6 +101,13 @@ impl Observer {
     /// Whether the box has no namespaces.
     pub fn is_bare(&self) -> bool {
         self.bare.is_some()
+    }
+
+    /// Tells a bare box how to learn whether it, and nobody else, listens on a port.
+    pub fn find_own_servers(&mut self, is_own: impl Fn(u16) -> bool + Send + Sync + 'static) {
+        if let Some(bare) = &mut self.bare {
+            bare.sockets.is_own = Arc::new(is_own);
+        }
     }
 
     /// Answers an `open` or an `access` of what Landlock cannot grant, such as a file of our making. `path` is

@@ -1,8 +1,5 @@
 //! A bare box's sockets. Landlock refuses every TCP `connect` and `bind`, so the supervisor makes each socket,
 //! keeps a copy until it is bound or connected, and does that itself.
-//!
-//! Each socket is tied to the loopback device, which takes a capability to undo. So whatever the program then
-//! does with one, no packet of it leaves the machine and none from elsewhere reaches it.
 
 use std::collections::VecDeque;
 use std::io;
@@ -11,22 +8,27 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{CWD, OFlags};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 
+use super::fences::{deny_ports, hear_only_the_box, on_loopback};
 use super::{as_the_program, path_of};
 use crate::call::{Call, Thread};
-use crate::network::{ProgramSocket, tcp_socket};
+use crate::network::ProgramSocket;
 use crate::observer::Answer;
-use crate::sys::{self, Listener};
+use crate::sys::Listener;
 use crate::tree;
 
 /// A socket that has been forgotten is replaced by a new one, and so loses its options.
 const MAX_KNOWN: usize = 512;
-/// Threads that wait in `connect` for a server of the box's own.
+/// Connections that wait for a server of the box's own, whose queue is full.
 const MAX_WAITING: usize = 256;
+/// How often each of those looks whether that server is still there.
+const LOOK_AGAIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 /// By inode. A socket has no copy once it is connected, so that the program's `close` ends the connection.
 type Known = VecDeque<(u64, Option<OwnedFd>)>;
@@ -37,11 +39,15 @@ pub(crate) struct Sockets {
     known: Arc<Mutex<Known>>,
     /// For each `Socket` mount, the file of its listener.
     relays: Vec<(PathBuf, Arc<OwnedFd>)>,
+    /// The door's port.
+    door: u16,
+    /// Whether the box, and nobody else, listens on a port.
+    pub(super) is_own: Arc<dyn Fn(u16) -> bool + Send + Sync>,
 }
 
 impl Sockets {
-    pub(crate) fn new(listener: Arc<Listener>) -> Self {
-        Self { listener, known: Arc::default(), relays: Vec::new() }
+    pub(crate) fn new(listener: Arc<Listener>, door: u16) -> Self {
+        Self { listener, known: Arc::default(), relays: Vec::new(), door, is_own: Arc::new(|_| false) }
     }
 
     /// Other users can connect to it, and are turned away: only the peer that we have just connected is served.
@@ -77,38 +83,50 @@ impl Sockets {
 
     /// Answers the program's `socket`.
     pub(super) fn make(&self, id: u64, &[family, kind, ..]: &[u64; 6]) -> io::Result<()> {
-        let (socket, flags) = (on_loopback(family as i32 == libc::AF_INET6)?, kind as i32);
+        let (socket, flags) = (self.fresh(family as i32 == libc::AF_INET6)?, kind as i32);
         rustix::io::ioctl_fionbio(&socket, flags & libc::SOCK_NONBLOCK != 0)?;
         self.listener.reply_with_fd(id, socket.as_fd(), flags & libc::SOCK_CLOEXEC != 0)?;
         self.remember(inode(&socket)?, Some(socket));
         Ok(())
     }
 
+    fn fresh(&self, v6: bool) -> io::Result<OwnedFd> {
+        let socket = on_loopback(v6)?;
+        deny_ports(&socket, self.door).map(|()| socket)
+    }
+
     /// Our copy of the socket that the program has under `number`.
-    pub(super) fn copy(&self, id: u64, thread: &Thread, number: i32, to: SocketAddr) -> io::Result<OwnedFd> {
-        match self.find(thread, number)? {
-            Some(Some(copy)) => Ok(copy),
+    pub(super) fn copy(
+        &self,
+        id: u64,
+        thread: &Thread,
+        number: i32,
+        to: SocketAddr,
+    ) -> io::Result<ProgramSocket> {
+        let fd = match self.find(thread, number)? {
+            Some(Some(copy)) => copy,
             // Some clients call again to learn whether the first call has finished.
-            Some(None) => Err(Errno::ISCONN.into()),
+            Some(None) => return Err(Errno::ISCONN.into()),
             None => {
-                let socket = on_loopback(to.is_ipv6())?;
+                let socket = self.fresh(to.is_ipv6())?;
                 self.replace(id, thread, number, &socket)?;
                 self.remember(inode(&socket)?, Some(socket.try_clone()?));
-                Ok(socket)
+                socket
             }
-        }
+        };
+        Ok(ProgramSocket { fd, to, fence: Some(self.door) })
     }
 
     pub(super) fn unbound(&self, thread: &Thread, number: i32) -> io::Result<Option<ProgramSocket>> {
         let Some(Some(fd)) = self.find(thread, number)? else { return Ok(None) };
         let to = SocketAddr::new(SocketAddr::try_from(net::getsockname(&fd)?)?.ip(), 0);
-        Ok(Some(ProgramSocket { fd, to }))
+        Ok(Some(ProgramSocket { fd, to, fence: Some(self.door) }))
     }
 
     pub(super) fn bind(&self, socket: &ProgramSocket) -> io::Result<(u16, u64)> {
         // A link-local address would tie the socket to another device.
         is_local(socket.to).then_some(()).ok_or(Errno::ADDRNOTAVAIL)?;
-        as_the_program(|| Ok(net::bind(&socket.fd, &socket.to)?))?;
+        as_the_program(|| socket.take_port(|| net::bind(&socket.fd, &socket.to)))?;
         self.let_go(&socket.fd, false);
         Ok((socket.local()?.port(), inode(&socket.fd)?))
     }
@@ -119,23 +137,38 @@ impl Sockets {
             return Some(Answer::Fail(libc::ENETUNREACH));
         }
         let waits = !rustix::fs::fcntl_getfl(&socket.fd).is_ok_and(|flags| flags.contains(OFlags::NONBLOCK));
-        let sockets = self.clone();
-        let connect = move || {
-            let result = net::connect(&socket.fd, &socket.to);
-            if matches!(result, Ok(()) | Err(Errno::INPROGRESS)) {
-                sockets.let_go(&socket.fd, true);
-            }
-            Answer::from(result.map_err(io::Error::from))
-        };
-        if !waits {
-            return Some(connect());
+        if let Err(error) = begin_connecting(&socket) {
+            // Its next call gets a new socket.
+            self.let_go(&socket.fd, false);
+            return Some(Err(error).into());
+        }
+        self.let_go(&socket.fd, true);
+        let begun = (!waits).then_some(Answer::Fail(libc::EINPROGRESS));
+        if has_settled(&socket.fd, &Timespec::default()) {
+            let answer = end_connecting(&socket.fd);
+            return begun.or(Some(answer));
         }
         // A server whose queue is full may need us before it accepts.
-        let (listener, has_room) =
-            (Arc::clone(&self.listener), Arc::strong_count(&self.known) <= MAX_WAITING);
-        let wait = move || connect().send(&listener, id);
-        let started = has_room && std::thread::Builder::new().spawn(wait).is_ok();
-        (!started).then_some(Answer::Fail(libc::EAGAIN))
+        let (sockets, socket) = (self.clone(), Arc::new(socket));
+        let waiting = Arc::clone(&socket);
+        let wait = move || {
+            while !has_settled(&waiting.fd, &LOOK_AGAIN) {
+                // The socket would not hear the kernel's refusal either.
+                if !(sockets.is_own)(waiting.to.port()) && net::getpeername(&waiting.fd).is_err() {
+                    let _ = net::shutdown(&waiting.fd, net::Shutdown::Both);
+                }
+            }
+            let answer = end_connecting(&waiting.fd);
+            if waits {
+                answer.send(&sockets.listener, id);
+            }
+        };
+        if Arc::strong_count(&self.known) <= MAX_WAITING && std::thread::Builder::new().spawn(wait).is_ok() {
+            return begun;
+        }
+        let _ = net::shutdown(&socket.fd, net::Shutdown::Both);
+        self.let_go(&socket.fd, false);
+        Some(Answer::Fail(libc::EAGAIN))
     }
 
     pub(super) fn let_go(&self, socket: &OwnedFd, connected: bool) {
@@ -171,9 +204,32 @@ impl Sockets {
     }
 }
 
-fn on_loopback(v6: bool) -> io::Result<OwnedFd> {
-    let socket = tcp_socket(v6)?;
-    sys::tie_to_loopback(socket.as_fd()).map(|()| socket)
+/// Does not wait, even if the socket would.
+fn begin_connecting(socket: &ProgramSocket) -> io::Result<()> {
+    hear_only_the_box(&socket.fd, true)?;
+    let patience = sockopt::socket_timeout(&socket.fd, sockopt::Timeout::Send)?;
+    sockopt::set_socket_timeout(&socket.fd, sockopt::Timeout::Send, Some(Duration::from_millis(1)))?;
+    let result = socket.take_port(|| match net::connect(&socket.fd, &socket.to) {
+        Err(Errno::INPROGRESS | Errno::INTR) => Ok(()),
+        result => result,
+    });
+    sockopt::set_socket_timeout(&socket.fd, sockopt::Timeout::Send, patience)?;
+    result
+}
+
+fn has_settled(socket: &OwnedFd, patience: &Timespec) -> bool {
+    let mut polled = [PollFd::new(socket, PollFlags::OUT)];
+    // One whose program has filled its buffer is connected, and not writable.
+    rustix::event::poll(&mut polled, Some(patience)).is_ok_and(|ready| ready > 0)
+        || net::getpeername(socket).is_ok()
+}
+
+/// The kernel's own resets have the host's hop limit, so a connected socket must hear everything again.
+fn end_connecting(socket: &OwnedFd) -> Answer {
+    match net::getpeername(socket) {
+        Ok(_) => hear_only_the_box(socket, false).into(),
+        Err(_) => Answer::Fail(libc::ECONNREFUSED),
+    }
 }
 
 fn is_local(address: SocketAddr) -> bool {

@@ -8,6 +8,7 @@ use super::table::{self, GROUP, Group};
 use super::watched::Follow::{No, Unless, Yes};
 use super::watched::{MAY_WRITE, OPENS, at, path};
 use super::{Action, Operand, Rule, Shape, Test};
+use crate::bare::fences::{MIN_HOPS, MIN_TTL, PORT_RANGE};
 use crate::call::Use::{Change, Read};
 use crate::plan::Nesting;
 
@@ -139,6 +140,10 @@ pub(super) fn rules(root: bool, guards_sockets: bool) -> Vec<Rule> {
         quietly(setxattrat, &[], ENOSYS),
         quietly(removexattrat, &[], ENOSYS),
     ];
+    // The last would put a connection off until the first write, when another server may have the port.
+    for (level, name) in [PORT_RANGE, MIN_TTL, MIN_HOPS, (libc::IPPROTO_TCP, libc::TCP_FASTOPEN_CONNECT)] {
+        rules.push(quietly(setsockopt, &[Is(1, level as u32), Is(2, name as u32)], libc::ENOPROTOOPT));
+    }
     if !guards_sockets {
         // A connected stream can reach nothing else. A datagram socket can, even one of a pair.
         rules.push(quietly(socket, &[Is(0, UNIX)], EAFNOSUPPORT));

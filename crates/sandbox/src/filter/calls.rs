@@ -78,4 +78,5 @@ calls! {
     setpriority 141 140, sched_setparam 142 118, sched_setscheduler 144 119, prctl 157 167,
     fremovexattr 199 16, sched_setaffinity 203 122, semtimedop 220 192, mq_open 240 180, mq_unlink 241 181,
     ioprio_set 251 30, prlimit64 302 261, sched_setattr 314 274, file_setattr 469 469, setpgid 109 154,
+    setsockopt 54 208,
 }
