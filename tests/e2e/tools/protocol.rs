@@ -32,6 +32,13 @@ fn every_version_is_served_with_any_accept_header() {
         (&json!(400), &json!("2026-07-28"))
     );
 
+    for (name, status) in
+        [("stockade_denials", 200), ("=?base64?c3RvY2thZGVfZGVuaWFscw==?=", 200), ("other", 400)]
+    {
+        let body = call("stockade_denials", json!({}))["body"].take();
+        assert_eq!(agent.send(json!({ "body": body, "headers": { "Mcp-Name": name } }))["status"], status);
+    }
+
     let done = json!({ "jsonrpc": "2.0", "method": "notifications/initialized" });
     assert_eq!(agent.send(json!({ "body": done }))["status"], 202);
     let batch = agent.send(json!({ "body": [done, message("ping", json!({}))] }));

@@ -13,8 +13,8 @@ use serde_json::value::RawValue;
 use stockade_gate::Actor;
 use tokio::sync::{Notify, Semaphore};
 
-use super::call;
 use super::rpc::{self, Failure, HANDSHAKE_VERSIONS, Object, SESSION_HEADER, STATELESS_VERSION};
+use super::{call, remote};
 use crate::body::{self, Body};
 use crate::{GATEWAY, LOCAL_PORT, RELAY, Shared, lock};
 
@@ -228,7 +228,12 @@ impl Exchange<'_> {
     fn is_stateless(&self, method: &str, params: &Object) -> Result<bool, Failure> {
         let inside = params.get::<Object>("_meta").and_then(|meta| meta.get::<String>(rpc::VERSION_KEY));
         let outside = self.header(rpc::VERSION_HEADER);
+        let tool = params.get::<String>("name").filter(|_| method == "tools/call");
         if self.header("mcp-method").is_some_and(|named| named != method)
+            || self
+                .header(rpc::NAME_HEADER)
+                .zip(tool)
+                .is_some_and(|(named, tool)| !remote::spells(&named, &tool))
             || inside.is_some() && outside.is_some() && inside != outside
         {
             return Err(Failure::new(rpc::HEADER_MISMATCH, "the headers and the body disagree"));

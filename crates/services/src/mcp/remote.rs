@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use stockade_policy::Url;
 
 use super::link::{Inbox, Incoming, Kind, Trouble};
-use super::rpc::{MAX_REPLY_BYTES, Object, SESSION_HEADER};
+use super::rpc::{MAX_REPLY_BYTES, NAME_HEADER, Object, SESSION_HEADER};
 use crate::body::Body;
 use crate::gateway::room::Shortfall;
 use crate::gateway::sse;
@@ -153,7 +153,7 @@ impl Remote {
 /// The headers in which the stateless version repeats a call's name, and each argument that its schema marks.
 pub(super) fn mirrored(name: &str, definition: &Object, arguments: &RawValue) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    headers.extend(header_value(name).map(|name| (HeaderName::from_static("mcp-name"), name)));
+    headers.extend(header_value(name).map(|name| (HeaderName::from_static(NAME_HEADER), name)));
     if let Some(schema) = definition.raw("inputSchema").filter(|schema| schema.get().contains("x-mcp-header"))
     {
         let parse = |raw: &RawValue| serde_json::from_str(raw.get()).unwrap_or_default();
@@ -178,14 +178,18 @@ fn mirror(schema: &Value, value: &Value, headers: &mut HeaderMap) {
     }
 }
 
+/// Whether a mirrored header, plain or encoded, stands for `text`.
+pub(super) fn spells(header: &str, text: &str) -> bool {
+    header == text || header == encoded(text)
+}
+
+fn encoded(text: &str) -> String {
+    format!("=?base64?{}?=", STANDARD.encode(text))
+}
+
 fn header_value(text: &str) -> Option<HeaderValue> {
     let is_plain = text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
         && text == text.trim()
         && !text.starts_with("=?base64?");
-    HeaderValue::try_from(if is_plain {
-        text.to_owned()
-    } else {
-        format!("=?base64?{}?=", STANDARD.encode(text))
-    })
-    .ok()
+    HeaderValue::try_from(if is_plain { text.to_owned() } else { encoded(text) }).ok()
 }

@@ -12,6 +12,7 @@ pub(super) const HANDSHAKE_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2
 pub(super) const STATELESS_VERSION: &str = "2026-07-28";
 pub(super) const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
 pub(super) const VERSION_HEADER: &str = "mcp-protocol-version";
+pub(super) const NAME_HEADER: &str = "mcp-name";
 pub(super) const SESSION_HEADER: &str = "mcp-session-id";
 
 pub(super) const PARSE_ERROR: i64 = -32700;
