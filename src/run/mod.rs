@@ -35,7 +35,7 @@ use stockade_gate::{Ending, Gate, Start};
 use stockade_host::{CommandError, Purpose, Survey};
 use stockade_policy::{Backend, Caller, Observe, OnDenial, Policy, Source, Template};
 use stockade_record::{Store, Trace};
-use stockade_sandbox::{ITSELF, Interrupt, Plan, Sandbox};
+use stockade_sandbox::{ITSELF, Interrupt, Sandbox};
 use stockade_services::{Setup, Tools};
 
 use self::child::{Order, Outcome, Report};
@@ -131,14 +131,14 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
     if args.goal.is_some() && !policy.agent.goal_command.is_empty() {
         policy.agent.command = std::mem::take(&mut policy.agent.goal_command);
     }
-    backend::check(&policy)?;
-    backend::kubernetes::check_detach(&policy, &args)?;
-    keys::require_one(&policy, caller)?;
     if args.strict {
         policy.on_denial = OnDenial::Abort;
     } else if args.ask {
         policy.on_denial = OnDenial::Ask;
     }
+    backend::check(&policy)?;
+    backend::kubernetes::check_detach(&policy, &args)?;
+    keys::require_one(&policy, caller)?;
     if let Some(elsewhere) = backend::of(&policy).run {
         drop(sandbox);
         return elsewhere(policy, args, caller);
@@ -235,8 +235,8 @@ fn run_policy(
     let mut plan = plan::for_box(&survey, program, env, level)?;
     let review = missing.map(|made| Review::begin(&mut plan, &sandbox, &survey, &folder, &made, args.quiet));
     let review = review.transpose()?;
-    let start =
-        Start { parent: order.and_then(|order| order.parent.clone()), ..describe(&survey, &plan, level) };
+    let start = describe(&survey, &stockade_sandbox::layers(&plan), level);
+    let start = Start { parent: order.and_then(|order| order.parent.clone()), ..start };
     let home_labels = stockade_host::HomeLabels::open(&survey.rules)?;
     let member = hub.map(|hub| Member::join(hub, &id)).transpose()?;
     let starting = sandbox.start(plan).map_err(with_cure)?;
@@ -366,7 +366,7 @@ pub fn open_trace(path: &Path, caller: &Caller, survey: &mut Survey) -> Result<T
     Ok(trace)
 }
 
-fn describe(survey: &Survey, plan: &Plan, level: Observe) -> Start {
+fn describe(survey: &Survey, layers: &[&str], level: Observe) -> Start {
     let policy = &survey.rules.policy;
     Start {
         agent: policy.agent.name.clone(),
@@ -377,7 +377,7 @@ fn describe(survey: &Survey, plan: &Plan, level: Observe) -> Start {
         parent: None,
         backend: policy.agent.backend.to_string(),
         observe: level.to_string(),
-        layers: stockade_sandbox::layers(plan).into_iter().map(str::to_owned).collect(),
+        layers: layers.iter().copied().map(str::to_owned).collect(),
     }
 }
 

@@ -18,10 +18,10 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stockade_gate::{Ending, Gate, Start};
+use stockade_gate::{Ending, Gate};
 use stockade_held::Luggage;
 use stockade_host::{CommandError, Purpose, Survey};
-use stockade_policy::{Caller, Home, Host, Hosts, Observe, Origin, Place, Policy, Template};
+use stockade_policy::{Caller, Home, Host, Hosts, Observe, Origin, Place, Policy};
 use stockade_record::Store;
 use stockade_sandbox::HomeFile;
 use stockade_services::{RELAY, Services, Setup, Tools};
@@ -31,8 +31,10 @@ use self::session::Session;
 use self::wire::Order;
 use super::desk::{self, Desk, Site};
 use super::environment::{self, Environment};
-use super::{Args, End, certificates, conclude, open_trace, plan, receipt, review, sources, tools, watch};
-use crate::backend::{self, openshell};
+use super::{
+    Args, End, certificates, conclude, describe, open_trace, plan, receipt, review, sources, tools, watch,
+};
+use crate::backend::openshell;
 use crate::error::Result;
 use crate::output;
 
@@ -44,8 +46,6 @@ const OTHER_PROXIES: [&str; 3] = ["ALL_PROXY", "all_proxy", "grpc_proxy"];
 const GIT_SETTINGS: &str = "/etc/gitconfig";
 
 pub fn run(mut policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
-    // Once more, now that --strict is part of the policy.
-    backend::check(&policy)?;
     openshell::image(&policy)?;
     if policy.agent.command.is_empty() {
         return Err(CommandError::Missing.into());
@@ -84,7 +84,8 @@ pub fn run(mut policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
     let mut holding = review::hold(&survey, &folder, &made)?;
     holding.send_away(&luggage)?;
 
-    let gate = Arc::new(Gate::new(survey.rules.clone(), writer, describe(&survey))?);
+    let gate =
+        Arc::new(Gate::new(survey.rules.clone(), writer, describe(&survey, &["openshell"], Observe::Off))?);
     if let Some(name) = &survey.rules.policy.agent.name {
         gate.keep_spend(store.ledger(name, &id));
     }
@@ -145,20 +146,6 @@ pub fn run(mut policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
     held.iter().for_each(|words| output::note(words));
     deleted.err().inspect(|error| output::note(&format!("warning: {error}")));
     Ok(status)
-}
-
-fn describe(survey: &Survey) -> Start {
-    let policy = &survey.rules.policy;
-    Start {
-        agent: policy.agent.name.clone(),
-        command: policy.agent.command.iter().map(Template::written).collect(),
-        cwd: survey.cwd.clone(),
-        manifest: policy.sources.first().map(|source| source.path.clone()),
-        parent: None,
-        backend: policy.agent.backend.to_string(),
-        observe: Observe::Off.to_string(),
-        layers: vec!["openshell".to_owned()],
-    }
 }
 
 fn local_ports(policy: &Policy) -> Vec<u16> {

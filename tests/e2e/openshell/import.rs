@@ -59,7 +59,8 @@ fn each_difference_is_listed_and_the_narrower_side_is_taken() {
          {{host: both.test, port: 443}}, {{host: both.test, {rest}, access: read-only}},
          {{host: '*.one.test', port: 443}}, {{host: 'a.*.two.test', port: 443}}, {{host: '*', port: 443}},
          {{host: typo.test, port: 443, protcol: rest}}, {{port: 80, allowed_ips: [10.0.0.0/8]}},
-         {{host: 127.0.0.1, port: 22}}, {{host: host.openshell.internal, port: 11434}}"
+         {{host: 127.0.0.1, port: 22}}, {{host: host.openshell.internal, port: 11434}},
+         {{host: 'b*.test', {rest}, access: full, deny_rules: [{{method: POST, path: /**}}]}}"
     )) + "  nobody: {endpoints: [{host: nobody.test, port: 443}]}\nprocess: {run_as_user: sandbox}\nnovel: 1\n"
         + &format!("filesystem_policy: {{read_only: [/, /etc, /srv/in, /sandbox/a], read_write: ['{}']}}", world.home);
     let mut output = import(&world, policy).code(0);
@@ -73,6 +74,7 @@ fn each_difference_is_listed_and_the_narrower_side_is_taken() {
         "allows less: both.test:443",
         "allows more: network_policies.a.endpoints[8]: *.one.test now covers names at any depth",
         "allows less: network_policies.a.endpoints[9]",
+        "allows more: network_policies.a.endpoints[15]: its deny_rules no longer hold",
         "protcol is not known",
         "no ranges of addresses",
         "OpenShell never connects to 127.0.0.1:22",

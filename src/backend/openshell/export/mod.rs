@@ -134,7 +134,7 @@ fn files(policy: &Policy, caller: &Caller, notes: &mut Notes) -> Result<Value> {
         notes.add(
             Kind::NotCarried,
             "fs_read, fs_write",
-            "the files themselves; these are paths in the image",
+            "the files themselves; these are paths in the image, and no sandbox starts if it lacks one",
         );
     }
     notes.add(

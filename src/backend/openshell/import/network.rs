@@ -127,6 +127,13 @@ fn hosts(endpoint: &Node, notes: &mut Notes) -> Result<Vec<HostRule>> {
     let (written, at) = (endpoint.get("host").text()?.to_ascii_lowercase(), &endpoint.at);
     let mut leave_out = |why: &str| {
         notes.add(Kind::Less, at, &format!("`{written:.100}` is left out: {why}"));
+        if endpoint.get("deny_rules").is_set() {
+            notes.add(
+                Kind::More,
+                at,
+                "its deny_rules no longer hold where another endpoint names the same host",
+            );
+        }
         Ok(Vec::new())
     };
     // It might be a restriction.
