@@ -58,6 +58,7 @@ mod review;
 mod screen;
 mod sdks;
 mod secrets;
+mod security;
 mod soak;
 mod strict;
 mod suggest;
