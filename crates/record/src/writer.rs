@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::mac::{MacFile, Sealer};
 use crate::seal::Seal;
 use crate::store::{MAC, RECORD, SEAL, create_private};
-use crate::text::{Printable, digest, first_link};
+use crate::text::{MAX_LINE, Printable, digest, first_link};
 use crate::{Event, FORMAT, Fault, Inputs, Key, Run, Trace, Verdict};
 
 /// How many bytes of harmless reads may wait for the next write.
@@ -195,7 +195,10 @@ impl Writer {
             .map_err(|cause| self.fault(&cause.into()))?;
         let (_, line) = self.waiting.split_at(start);
         let bytes = self.bytes + line.len() as u64 + 1;
-        if bytes > room {
+        // An event from another machine may be long in any field, and a reader takes such a line for damage.
+        if line.len() >= MAX_LINE {
+            return Err(Fault::Io("an event is longer than a line of the record may be".into()));
+        } else if bytes > room {
             return Err(Fault::TooLarge);
         }
         (self.seq, self.bytes, self.prev) = (seq, bytes, digest(line));

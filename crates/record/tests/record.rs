@@ -158,6 +158,18 @@ fn a_full_record_still_takes_its_limit_and_its_exit() {
 }
 
 #[test]
+fn an_event_that_could_not_be_read_back_is_refused() {
+    let (_state, store) = store();
+    let mut writer = started(&store, u64::MAX);
+    let mut event = Event { answer: Some("a".repeat(1 << 20).into()), ..Event::new("approval", "long") };
+    assert!(matches!(writer.append(&mut event), Err(Fault::Io(_))));
+    writer.append(&mut exit()).unwrap();
+    drop(writer);
+    let (targets, chain) = read(&store.find("last").unwrap()).unwrap();
+    assert_eq!((targets, chain.broken), (vec!["true".into(), "0".into()], None));
+}
+
+#[test]
 fn the_largest_event_is_cut_marked_and_read_back() {
     let (_state, store) = store();
     let mut writer = store.create(u64::MAX).unwrap();
