@@ -11,9 +11,8 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use stockade_policy::{Caller, KeySource, Policy, ToolServer, printable};
-use stockade_record::path_text;
+use stockade_record::{digest, path_text};
 
 use crate::error::{Error, Result};
 use crate::output;
@@ -79,7 +78,7 @@ impl Review {
             &policy.sources.first().ok_or_else(|| Error::new("there is no manifest to trust"))?.path;
         let folder = manifest.parent().unwrap_or(manifest);
         let files =
-            policy.sources.iter().map(|file| File { path: text(&file.path), sha256: sha256(&file.bytes) });
+            policy.sources.iter().map(|file| File { path: text(&file.path), sha256: digest(&file.bytes) });
         let boxes = policy.tools.iter().filter_map(ToolServer::capabilities);
         let boxes = std::iter::once(&policy.capabilities).chain(boxes);
         let paths =
@@ -97,7 +96,7 @@ impl Review {
             settings: settings::of(policy, caller, folder),
             links,
         };
-        let name = sha256(manifest.as_os_str().as_bytes()) + ".json";
+        let name = digest(manifest.as_os_str().as_bytes()) + ".json";
         let record = caller.state_dir().join("trust").join(name);
         Ok(Review { before: read(&record)?, now, manifest: printable(&text(manifest)).into_owned(), record })
     }
@@ -205,10 +204,6 @@ fn way_out(path: &Path, folder: &Path) -> Option<PathBuf> {
 
 fn text(path: &Path) -> String {
     path_text(path).to_string()
-}
-
-fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

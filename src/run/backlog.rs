@@ -4,10 +4,11 @@
 //! clears the backlog: the record keeps its order, and a read is judged before the box can change its file.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use stockade_gate::lock;
 use stockade_sandbox::{Call, Request, Use};
 
 use super::files::Files;
@@ -72,8 +73,4 @@ impl Backlog {
             files.record(&call);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -109,7 +109,8 @@ mod tests {
     #[test]
     fn the_policy_explains_exactly_the_calls_that_the_filter_refuses() {
         for nested in [Nested::None, Nested::Userns, Nested::Mounts] {
-            let mut explained: Vec<_> = stockade_policy::refused_calls(nested).collect();
+            let mut explained: Vec<_> =
+                stockade_policy::Agent { nested, ..Default::default() }.refused_calls().collect();
             let mut refused: Vec<_> = stockade_sandbox::refused_calls(nesting(nested))
                 .iter()
                 .map(|call| (call.name, call.reason))
@@ -120,7 +121,7 @@ mod tests {
         }
         let agent =
             stockade_policy::Agent { backend: stockade_policy::Backend::Landlock, ..Default::default() };
-        let explained = agent.refused_calls().skip(stockade_policy::refused_calls(Nested::None).count());
+        let explained = agent.refused_calls().skip(stockade_policy::Agent::default().refused_calls().count());
         let refused = stockade_sandbox::refused_when_bare().into_iter().map(|call| (call.name, call.reason));
         assert_eq!(Vec::from_iter(explained), Vec::from_iter(refused));
     }

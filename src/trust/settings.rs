@@ -8,7 +8,7 @@ use stockade_policy::{
     holds_credentials, is_credential,
 };
 
-use super::{sha256, text, way_out};
+use super::{text, way_out};
 use crate::manifest::describe;
 
 /// One value of one key.
@@ -186,7 +186,7 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
     }
     // The digest makes a changed script show among the changes.
     for script in policy.sources_of(Role::Script) {
-        let digest: String = sha256(&script.bytes).chars().take(12).collect();
+        let digest: String = stockade_record::digest(&script.bytes).chars().take(12).collect();
         all.add("script", [format!("{} (sha256 {digest})", text(&script.path))]);
     }
     let commands = policy.key_sources().filter_map(|(source, _)| match source {

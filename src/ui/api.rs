@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use stockade_gate::lock;
 use stockade_policy::Caller;
 use stockade_policy::fleet::Fleet;
 use stockade_record::{Run, Store};
@@ -153,8 +154,4 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Answer<T> {
 
 fn not_waiting() -> Refusal {
     Refusal::missing("that step is no longer waiting")
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -15,8 +15,8 @@ mod summary;
 mod turns;
 
 pub use approval::{Answer, AnswerError, MAX_DETAIL, Outcome, Pending, Waiting};
-pub use gate::{Gate, Step};
+pub use gate::{Gate, Step, lock};
 pub use model::{ModelCall, Refusal, Reservation};
 pub use pool::Pool;
-pub use stockade_record::{Actor, Ending, Error, Fault, Start, Usage};
+pub use stockade_record::{Actor, Ending, Error, Fault, Start, Usage, digest};
 pub use summary::{Connections, Denial, Flag, Limit, Spend, Summary};

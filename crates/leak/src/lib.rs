@@ -84,14 +84,8 @@ impl Scan {
         self.work.found = Places::default();
     }
 
-    /// Counts what is pending unless that would raise the total past `limit`, and says whether it did.
-    /// This is one step, so streams on different threads cannot pass the limit together.
-    pub fn commit_within(&mut self, limit: u64) -> bool {
-        self.commit_if(|more, total| if more <= limit.saturating_sub(total) { Ok(()) } else { Err(()) })
-            .is_ok()
-    }
-
-    /// As [`Scan::commit_within`], where `fits` judges by what is pending and by the total.
+    /// Counts what is pending, if `fits` agrees when told that and the total. This is one step, so streams on
+    /// different threads cannot pass a limit together.
     pub fn commit_if<E>(&mut self, fits: impl FnOnce(u64, u64) -> Result<(), E>) -> Result<(), E> {
         let mut counted = self.meter.counted();
         fits(counted.lacks(&self.work.found), counted.len())?;

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use flate2::write::{DeflateEncoder, ZlibEncoder};
 use flate2::{Compression, GzBuilder};
 
-use crate::{Index, Meter, Opaque};
+use crate::{Index, Meter, Opaque, Scan};
 
 type Encoding = fn(&[u8]) -> Vec<u8>;
 
@@ -110,6 +110,10 @@ fn pending(meter: &Meter, bytes: &[u8]) -> Result<u64, Opaque> {
     scan.feed(bytes).map(|()| scan.pending())
 }
 
+fn commit_within(scan: &mut Scan, limit: u64) -> bool {
+    scan.commit_if(|more, total| if more <= limit.saturating_sub(total) { Ok(()) } else { Err(()) }).is_ok()
+}
+
 #[test]
 fn pieces_of_32_bytes_are_stopped_within_twice_the_limit_in_each_encoding() {
     let real = include_bytes!("index.rs").to_vec();
@@ -119,7 +123,7 @@ fn pieces_of_32_bytes_are_stopped_within_twice_the_limit_in_each_encoding() {
             let sent = text[seed..].chunks(32).take_while(|piece| {
                 let mut scan = meter.scan();
                 scan.feed(&encode(piece)).unwrap();
-                scan.commit_within(1024)
+                commit_within(&mut scan, 1024)
             });
             let sent = sent.count() * 32;
             assert!((960..1600).contains(&sent), "{name}: {sent} bytes left");
@@ -176,11 +180,11 @@ fn content_counts_once_and_only_when_committed() {
     first.feed(&text).unwrap();
     second.feed(&base64(&text)).unwrap();
     assert_eq!(meter.total(), 0);
-    assert!(!first.commit_within(900));
-    assert!(first.commit_within(1024));
+    assert!(!commit_within(&mut first, 900));
+    assert!(commit_within(&mut first, 1024));
     assert!((990..1020).contains(&meter.total()), "{}", meter.total());
     assert_eq!((first.pending(), second.pending()), (0, 0));
-    assert!(second.commit_within(0), "what adds nothing passes, even past the limit");
+    assert!(commit_within(&mut second, 0), "what adds nothing passes, even past the limit");
     assert!(text[7..].chunks(45).all(|piece| pending(&meter, &hex(piece)) == Ok(0)));
 }
 

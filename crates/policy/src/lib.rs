@@ -31,7 +31,7 @@ mod wire;
 mod within;
 
 pub use caller::Caller;
-pub use decide::{Attempt, Decision, Effect, Found, Rules, Verdict, refused_calls};
+pub use decide::{Attempt, Decision, Effect, Found, Rules, Verdict};
 pub use delegates::{Delegate, MAX_GENERATIONS};
 pub use error::Error;
 pub use flow::{Assume, Flow, Labels, Leak, Marked};

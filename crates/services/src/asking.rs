@@ -1,5 +1,6 @@
 //! Waits for a person on behalf of a client, for as long as that client does, and words what is shown.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::net::TcpStream;
 use std::os::fd::AsFd;
@@ -90,8 +91,12 @@ pub(crate) async fn wait(pending: Pending) -> Result<Step, Decision> {
 }
 
 /// A decision that the rules do not make.
-pub(crate) fn decision(verdict: Verdict, reason: impl Into<String>, fix: Option<String>) -> Decision {
-    Decision { verdict, reason: reason.into().into(), fix, quiet: false, origin: None }
+pub(crate) fn decision(
+    verdict: Verdict,
+    reason: impl Into<Cow<'static, str>>,
+    fix: Option<String>,
+) -> Decision {
+    Decision { verdict, reason: reason.into(), fix, quiet: false, origin: None }
 }
 
 /// A request's first line and headers. No header's name has a bracket, so none can pass for our remarks.

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
-use crate::dial::MAX_LOOKUPS;
 use crate::lock;
+use crate::lookup::MAX_LOOKUPS;
 
 /// Threads for calls that block: every lookup, and a few to connect into the box.
 const MAX_BLOCKING_THREADS: usize = MAX_LOOKUPS + 4;

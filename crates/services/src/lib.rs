@@ -16,6 +16,7 @@ mod gateway;
 mod inspect;
 mod leak;
 mod listeners;
+mod lookup;
 pub mod mail;
 mod mcp;
 mod names;
@@ -38,9 +39,9 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use stockade_gate::{Actor, Gate};
+use stockade_gate::{Actor, Gate, lock};
 
 // Each of these modules says itself what is public.
 pub use company::*;
@@ -92,7 +93,7 @@ struct Shared {
     dns_clients: dns::Clients,
     listeners: listeners::Listeners,
     connections: connection::Connections,
-    lookups: dial::Lookups,
+    lookups: lookup::Lookups,
     pipes: tunnel::Pipes,
     gateway: gateway::Gateway,
     mcp: mcp::Mcp,
@@ -112,7 +113,7 @@ impl Services {
             dns_clients: dns::Clients::default(),
             listeners: listeners::Listeners::new(init_pid, gate.rules().is_bare()),
             connections: connection::Connections::new(Arc::clone(&gate)),
-            lookups: dial::Lookups::new(),
+            lookups: lookup::Lookups::new(),
             pipes: tunnel::Pipes::new(),
             gateway: gateway::Gateway::new(setup.token, setup.keys),
             mcp: mcp::Mcp::new(&gate.rules().policy, setup.tools),
@@ -174,9 +175,4 @@ impl Services {
     pub fn shut_down(&self) {
         self.executor.stop(self.shared.connections.drained());
     }
-}
-
-/// A panic ends the process, so no lock is ever seen poisoned.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

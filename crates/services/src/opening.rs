@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use crate::connection::{Connection, Failure};
 use crate::route::Target;
 use crate::tls::{HTTP1, HTTP2};
-use crate::{Shared, asking, dial, leak};
+use crate::{Shared, asking, leak, lookup};
 
 const HTTPS_PORT: u16 = 443;
 /// A TLS client's first message is under 2 KiB, and comes in one piece.
@@ -20,7 +20,7 @@ pub(crate) fn begin(shared: &Shared, actor: &Actor, target: &Target) -> Pending 
     let mut decision = shared.gate.decide(&subject);
     if shared.leak.is_some()
         && matches!(decision.verdict, Verdict::Allow | Verdict::Ask)
-        && !dial::is_written_out(shared, &target.host, target.port)
+        && !lookup::is_written_out(shared, &target.host, target.port)
     {
         decision = leak::weigh_name(shared, &subject, &target.host).unwrap_or(decision);
     }

@@ -12,7 +12,9 @@ use crate::asking::Client;
 use crate::connection::{Connection, Failure, Slot};
 use crate::proxy::link::Link;
 use crate::socket::{self, Socket};
-use crate::{GATEWAY, LOCAL_PORT, PROXY_PORT, Shared, dial, dns, gateway, inspect, opening, proxy, tunnel};
+use crate::{
+    GATEWAY, LOCAL_PORT, PROXY_PORT, Shared, dial, dns, gateway, inspect, lookup, opening, proxy, tunnel,
+};
 
 /// Where a connection goes.
 pub enum Route {
@@ -110,7 +112,7 @@ fn only_on_host(shared: &Shared, port: u16) -> bool {
 /// A connection that stays in the box. It is recorded only if it was probably meant for the host.
 fn inside(shared: &Shared, actor: &Actor, address: IpAddr, port: u16) -> Route {
     let policy = &shared.gate.rules().policy;
-    let subject = Subject::Host { host: dial::by_name(address), port: Some(port) };
+    let subject = Subject::Host { host: lookup::by_name(address), port: Some(port) };
     let meant_for_host = address.is_loopback() && only_on_host(shared, port);
     let closed = matches!(policy.network.loopback, Loopback::Services);
     if meant_for_host {

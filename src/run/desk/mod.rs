@@ -12,10 +12,10 @@ pub mod wire;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use stockade_gate::{Answer, Gate, Outcome, Waiting};
+use stockade_gate::{Answer, Gate, Outcome, Waiting, lock};
 use stockade_policy::Caller;
 use stockade_sandbox::Screen;
 
@@ -154,8 +154,4 @@ impl Shared {
 fn declined(reason: &str) -> Outcome {
     let reason: String = reason.trim().chars().take(MAX_REASON).collect();
     Outcome::Declined(Some(reason).filter(|reason| !reason.is_empty()))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

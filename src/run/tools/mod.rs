@@ -7,9 +7,10 @@ mod within;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::process::Signal;
+pub(super) use stockade_gate::lock;
 use stockade_host::Survey;
 use stockade_policy::{Caller, Observe, Origin, Policy};
 use stockade_services::{ToolBox, ToolBoxes};
@@ -160,9 +161,4 @@ impl ToolBoxes for Boxes {
             notes.push(words);
         }
     }
-}
-
-/// A panic ends the process, so no lock is ever seen poisoned.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

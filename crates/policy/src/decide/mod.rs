@@ -17,8 +17,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use syscalls::refused_calls;
-
 use crate::{Grant, Origin, Policy, Subject, View};
 
 /// Where the thing that a subject needs exists: the file, or the parent folder for a create.

@@ -68,11 +68,6 @@ fn in_force(nested: Nested, backend: Backend) -> impl Iterator<Item = &'static G
     common.chain(BARE.iter().filter(move |_| backend == Backend::Landlock))
 }
 
-/// The name of each call that the native backend refuses, with the reason.
-pub fn refused_calls(nested: Nested) -> impl Iterator<Item = (&'static str, &'static str)> {
-    Agent { nested, ..Agent::default() }.refused_calls()
-}
-
 impl Agent {
     /// The name of each call that this agent's box refuses, with the reason. In OpenShell no filter is ours.
     pub fn refused_calls(&self) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {

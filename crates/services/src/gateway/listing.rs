@@ -3,13 +3,14 @@
 use bytes::Bytes;
 use hyper::{Response, StatusCode};
 use serde_json::Value;
-use stockade_policy::{Api, Decision, ModelRoute, Observe, Subject, Verdict};
+use stockade_policy::{Api, ModelRoute, Observe, Subject, Verdict};
 
 use super::fault::json_response;
 use super::json::{self, Lenient};
 use super::room::Shortfall;
 use super::upstream::{self, Outcome};
 use super::{Asked, Fault, fields, leave, prompt};
+use crate::asking;
 use crate::body::Body;
 
 const MAX_LIST_BYTES: usize = 8 << 20;
@@ -63,8 +64,8 @@ pub(super) async fn all(asked: &Asked<'_>, api: Api) -> Result<Response<Body>, F
 /// It sends no prompt, so `ask` does not hold it.
 async fn admit(asked: &Asked<'_>, route: &ModelRoute, name: &str, path: &str) -> Result<(), Fault> {
     leave::to_send(asked, route, name, path, &Bytes::new()).await?;
-    let reason = format!("a list of the models of route `{}`", route.name).into();
-    let decision = Decision { verdict: Verdict::Allow, reason, fix: None, quiet: false, origin: None };
+    let reason = format!("a list of the models of route `{}`", route.name);
+    let decision = asking::decision(Verdict::Allow, reason, None);
     let step = asked.shared.gate.settle(asked.actor, &Subject::Model(name.into()), decision, Observe::Off);
     if step.allowed() { Ok(()) } else { Err(Fault::denied(step.decision)) }
 }

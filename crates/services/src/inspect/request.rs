@@ -7,7 +7,7 @@ use stockade_policy::{Host, Site};
 
 use super::{Refusal, Session};
 use crate::body::Body;
-use crate::dial;
+use crate::lookup;
 use crate::proxy::message;
 
 /// Leaves an origin-form URI, one `Host`, and no hop-by-hop header but those that ask for a WebSocket
@@ -35,8 +35,9 @@ pub(super) fn prepare(session: &Session, request: &mut Request<Body>) -> Result<
 
 /// Whether two spellings lead to one host. `localhost:PORT` is one grant under each of its three.
 pub(super) fn same_host(one: &Host, other: &Host) -> bool {
-    let by_name =
-        |host: &Host| if let Host::Address(address) = host { dial::by_name(*address) } else { host.clone() };
+    let by_name = |host: &Host| {
+        if let Host::Address(address) = host { lookup::by_name(*address) } else { host.clone() }
+    };
     one == other || by_name(one) == by_name(other)
 }
 

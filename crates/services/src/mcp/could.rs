@@ -7,6 +7,7 @@ use stockade_policy::{Caller, Decision, Found, Grant, Place, Rules, Subject, Ver
 
 use super::builtin::Answer;
 use crate::Shared;
+use crate::asking::decision;
 use crate::denial::without_host_paths;
 
 pub(super) fn answer(shared: &Shared, text: &str) -> Answer {
@@ -32,10 +33,6 @@ pub(super) fn answer(shared: &Shared, text: &str) -> Answer {
         "subject": subject.to_string(), "allowed": decision.verdict == Verdict::Allow, "verdict": decision.verdict,
         "reason": without_host_paths(&decision.reason), "fix": decision.fix.as_deref().map(without_host_paths),
     }))
-}
-
-fn decision(verdict: Verdict, reason: &'static str, fix: Option<String>) -> Decision {
-    Decision { verdict, reason: reason.into(), fix, quiet: false, origin: None }
 }
 
 fn program(rules: &Rules, name: &Path) -> Decision {

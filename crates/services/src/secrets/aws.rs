@@ -15,7 +15,7 @@ use hyper::http::request::Parts;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use percent_encoding::percent_decode_str;
-use sha2::{Digest, Sha256};
+use stockade_gate::digest;
 use tokio::task::spawn_blocking;
 
 use super::Entry;
@@ -132,9 +132,8 @@ fn unreadable() -> Refusal {
 }
 
 async fn hash(body: Body) -> Result<(Body, String), Refusal> {
-    let hex = |bytes: &[u8]| Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect();
     if body.is_end_stream() {
-        return Ok((body, hex(&[])));
+        return Ok((body, digest(&[])));
     }
     let refusal = || Refusal {
         reason: format!(
@@ -144,7 +143,7 @@ async fn hash(body: Body) -> Result<(Body, String), Refusal> {
     };
     let bytes = held::hold(body).await.map_err(|_| refusal())?;
     let body = body::full(bytes.clone());
-    Ok((body, spawn_blocking(move || hex(&bytes)).await.map_err(|_| refusal())?))
+    Ok((body, spawn_blocking(move || digest(&bytes)).await.map_err(|_| refusal())?))
 }
 
 /// The text that holds the key id, in any version of AWS's signatures.

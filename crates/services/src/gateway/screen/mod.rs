@@ -10,11 +10,11 @@ mod tests;
 mod text;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 use stockade_gate::personal::{self, Masks};
-use stockade_gate::{Actor, Gate};
+use stockade_gate::{Actor, Gate, lock};
 use stockade_policy::{Decision, ModelRoute, Observe, PersonalData, Subject, Verdict};
 
 use hosted::{Fate, MAX_TOOLS};
@@ -111,11 +111,6 @@ impl Screen {
     pub fn restorer(&self, endpoint: Endpoint) -> Option<Restorer> {
         (!lock(&self.masks).is_empty()).then(|| Restorer::new(Arc::clone(&self.masks), endpoint))
     }
-}
-
-fn lock(masks: &Mutex<Masks>) -> MutexGuard<'_, Masks> {
-    // A panic ends the process, so no holder of this lock leaves it half changed.
-    masks.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A denial that ends when the route's `personal_data` is `setting`.
