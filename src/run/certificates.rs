@@ -92,7 +92,8 @@ fn trust(survey: &mut Survey, added: String) {
     let system = SYSTEM_BUNDLES.iter().filter_map(|path| shown(view, Path::new(path)));
     let found = system.filter_map(|path| Some((fs::read(&path).ok()?, path))).next();
     let (roots, at) = found.unwrap_or_else(|| (Vec::new(), OWN_BUNDLE.into()));
-    let bundle = [&roots, &b"\n"[..], added.as_bytes()].concat();
+    // Some hosts have start-up hooks that look for a root of theirs at the bundle's end, and would write it again.
+    let bundle = [added.as_bytes(), b"\n", &roots].concat();
 
     // No file can be added to a granted `/etc`. The bundle serves as well, and only takes longer to read.
     let added = view.covering(Path::new(ADDED)).is_none().then(|| (PathBuf::from(ADDED), added.into_bytes()));
