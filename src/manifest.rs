@@ -104,7 +104,8 @@ impl Grants {
     }
 
     pub fn flags(&self) -> impl Iterator<Item = (Flag, &OsStr)> {
-        [
+        let place = [(Flag::Backend, &self.backend), (Flag::Image, &self.image)];
+        let lists = [
             (Flag::Read, &self.read),
             (Flag::Write, &self.write),
             (Flag::Hide, &self.hide),
@@ -114,12 +115,11 @@ impl Grants {
             (Flag::Publish, &self.publish),
             (Flag::MemoryMb, &self.memory_mb),
             (Flag::Timeout, &self.timeout),
-        ]
-        .into_iter()
-        .flat_map(|(flag, values)| values.iter().map(move |value| (flag, value.as_os_str())))
-        .chain(self.backend.as_deref().map(|name| (Flag::Backend, name)))
-        .chain(self.image.as_deref().map(|name| (Flag::Image, name)))
-        .chain(self.unguarded.then_some((Flag::Unguarded, OsStr::new(""))))
+        ];
+        (place.into_iter().map(|(flag, value)| (flag, value.as_slice())))
+            .chain(lists.map(|(flag, values)| (flag, values.as_slice())))
+            .flat_map(|(flag, values)| values.iter().map(move |value| (flag, value.as_os_str())))
+            .chain(self.unguarded.then_some((Flag::Unguarded, OsStr::new(""))))
     }
 
     /// Names each `--env` whose value looks like a key. The value is never printed.
