@@ -213,7 +213,13 @@ fn the_parser_takes_what_the_schema_offers() {
         // A budget by day or month needs a name.
         let name = if line.contains("_per_") { "agent.name = 'a'" } else { "" };
         let watch = if line.contains("leak") { "extends = ['work/watch.toml']" } else { "" };
-        audit(&world, &format!("{line}\n{name}\n{watch}"), &[]).ok();
+        // An image and a backend that takes one need each other.
+        let flags: &[&str] = match ["kubernetes", "openshell", "image"].map(|word| line.contains(word)) {
+            [false, false, false] => &[],
+            [.., false] => &["--image", "a"],
+            [.., true] => &["--backend", "kubernetes"],
+        };
+        audit(&world, &format!("{line}\n{name}\n{watch}"), flags).ok();
     }
 }
 

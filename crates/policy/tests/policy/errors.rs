@@ -42,9 +42,8 @@ fn a_misplaced_key_is_sent_to_its_table() {
 }
 
 #[test]
-fn what_is_not_built_is_refused_by_name() {
+fn a_delegate_needs_its_manifest() {
     refused("[delegates.a]", "[delegates.a] needs `config`");
-    refused("policy.quiet = ['agent:x']", "`agent:` subjects are not built yet");
 }
 
 #[test]
