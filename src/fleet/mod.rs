@@ -11,9 +11,10 @@ mod output;
 mod post;
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use stockade_gate::{Gate, Pool, Start, Summary};
 use stockade_policy::fleet::{Fleet, FleetLimits, Member};
 use stockade_policy::{Backend, Caller, Flag, Limits, Policy, Rules};
@@ -21,6 +22,7 @@ use stockade_record::{Store, path_text};
 use stockade_sandbox::EndSignals;
 
 pub use self::channels::Channels;
+pub use self::filter::check_schemas;
 use self::hub::{End, Hub};
 use self::link::Ends;
 use crate::commands::fleet::check::examine;
@@ -41,10 +43,12 @@ pub fn run(file: &Path, flags: &[(Flag, &OsStr)], caller: &Caller) -> Result<u8>
         flags.iter().try_for_each(|(flag, value)| member.policy.apply(*flag, value, caller))?;
     }
     let ends = (0..fleet.agents.len()).map(|agent| Ends::of(&fleet, agent)).collect::<Result<Vec<_>>>()?;
-    let checked = examine(&fleet, caller)?;
-    checked.findings.warnings.iter().for_each(|warning| crate::output::note(&format!("warning: {warning}")));
+    let checked = examine(&fleet, caller, output_files())?;
+    // A fleet may be run for its messages and its budget alone.
+    let warnings = checked.findings.warnings.iter().filter(|_| !fleet.never.is_empty());
+    warnings.for_each(|warning| crate::output::note(&format!("warning: {warning}")));
     if !checked.findings.holds() {
-        crate::output::say(&checked.text(&fleet, caller));
+        crate::output::say(&checked.text(caller));
         return Err(Error::new("the fleet fails its check, so no agent was started"));
     }
     let FleetLimits { max_steps, max_tokens, max_cost_usd, max_wall_sec } = fleet.limits;
@@ -60,6 +64,9 @@ pub fn run(file: &Path, flags: &[(Flag, &OsStr)], caller: &Caller) -> Result<u8>
         sources: fleet.all_sources().cloned().collect(),
         ..Policy::default()
     };
+    // Each agent takes several descriptors. If this fails, so does the start of one too many.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let signals = EndSignals::take()?;
     let mut writer = Store::new(&caller.state_dir()).create(limits.max_record_mb << 20)?;
     writer.made_from(run::receipt::of_fleet(&policy));
@@ -76,19 +83,37 @@ pub fn run(file: &Path, flags: &[(Flag, &OsStr)], caller: &Caller) -> Result<u8>
     let gate = Arc::new(Gate::new(Rules { policy, ..Rules::default() }, writer, start)?);
     let desk = Desk::new(&gate, Site { id: id.clone(), folder, caller: caller.clone(), family: None });
 
-    let links = fleet.agents.iter().zip(&checked.findings.start).map(|(member, labels)| {
-        let mut order = Order::new(fleet.policy_to_run(member), &caller.cwd);
-        let agent = &mut order.policy.agent;
-        if member.goal.is_some() && !agent.goal_command.is_empty() {
-            agent.command = std::mem::take(&mut agent.goal_command);
-        }
-        (order.goal, order.parent) = (member.goal.clone().map(Into::into), Some(id.clone()));
-        (order.labels, order.pools, order.has_hub) = (labels.clone(), Vec::from_iter(pool.clone()), true);
-        local::start(&order)
-    });
+    let (parties, footprints) = (fleet.parties(), &checked.footprints);
+    let links =
+        fleet.agents.iter().zip(&checked.findings.start).enumerate().map(|(own, (member, labels))| {
+            let mut order = Order::new(fleet.policy_to_run(own, &parties, footprints), &caller.cwd);
+            // A pod has files of its own.
+            if member.policy.agent.backend == Backend::Native {
+                let below = parties.iter().enumerate().filter(|(_, party)| party.parent == Some(own));
+                let tools =
+                    below.filter_map(|(at, party)| Some((party.tool?.name.clone(), footprints.sight(at))));
+                (order.checked, order.checked_tools) = (Some(footprints.sight(own)), tools.collect());
+            }
+            let agent = &mut order.policy.agent;
+            if member.goal.is_some() && !agent.goal_command.is_empty() {
+                agent.command = std::mem::take(&mut agent.goal_command);
+            }
+            (order.goal, order.parent) = (member.goal.clone().map(Into::into), Some(id.clone()));
+            (order.labels, order.pools, order.has_hub) = (labels.clone(), Vec::from_iter(pool.clone()), true);
+            local::start(&order)
+        });
     let (end, remarks) =
         Hub::new(&fleet, &checked.findings.clears, &gate, desk, signals).run(ends.into_iter().zip(links));
     Ok(conclude(end, &remarks, &gate, &id))
+}
+
+/// Where standard output and standard error lead, if that has a path.
+fn output_files() -> Vec<PathBuf> {
+    let files =
+        ["/proc/self/fd/1", "/proc/self/fd/2"].iter().filter_map(|link| std::fs::read_link(link).ok());
+    files
+        .filter(|file| file.is_absolute() && (!file.starts_with("/dev") || file.starts_with("/dev/shm")))
+        .collect()
 }
 
 fn can_run(Member { policy, .. }: &Member, shares_budget: bool, caller: &Caller) -> Result<()> {
@@ -99,11 +124,6 @@ fn can_run(Member { policy, .. }: &Member, shares_budget: bool, caller: &Caller)
             "pods cannot share a budget",
         )
         .hint("move max_steps, max_tokens and max_cost_usd into each agent's manifest"));
-    } else if !matches!(policy.agent.backend, Backend::Native | Backend::Kubernetes) {
-        let why = "the check counts on each box having its own network, processes and scratch space";
-        return Err(
-            backend::cannot_enforce(policy, "a fleet", why).hint("remove `backend` from its manifest")
-        );
     }
     run::keys::require_one(policy, caller)
 }

@@ -177,6 +177,9 @@ fn run_policy(
         None if is_delegate => delegates::survey_own(policy, caller)?,
         None => stockade_host::survey(policy, caller, uid, gid, Purpose::Run)?,
     };
+    if let Some(checked) = order.and_then(|order| order.checked.as_ref()) {
+        checked.admit(&survey.rules.view)?;
+    }
     survey.review |= args.review;
     let mut read = sources::read(&mut survey, caller, heritage.map_or(&[], |it| &it.keys))?;
     survey.env.append(&mut read.env);

@@ -108,12 +108,13 @@ impl<'a> Outside<'a> {
     }
 }
 
-/// By itself, or through a tool. What the manifest pulls in is read-only in a tool's box too, unless a grant names
-/// it exactly.
+/// By itself, through a tool, or by another agent of its fleet. What the manifest pulls in is read-only in their
+/// boxes too, unless a grant names it exactly.
 fn writes(Rules { policy, view, .. }: &Rules, real: &Path) -> bool {
     let is_guarded = || policy.sources.iter().any(|it| steps(&it.path).pop().is_some_and(|it| it == real));
     let grants = policy.tools.iter().filter_map(ToolServer::capabilities).flat_map(|own| &own.fs_write);
-    let mut roots = grants.filter_map(|grant| steps(&grant.value).pop());
+    let mut roots =
+        grants.filter_map(|grant| steps(&grant.value).pop()).chain(policy.others_write.iter().cloned());
     view.covering(real).is_some_and(|(_, entry)| entry.place == Place::Write)
         || roots.any(|root| root == real || real.starts_with(root) && !is_guarded())
 }

@@ -44,6 +44,7 @@ pub fn for_box(survey: &Survey, program: &Path, env: Environment, level: Observe
         env: env.into_iter().collect(),
         cwd: survey.cwd.clone(),
         own_servers: policy.network.loopback == Loopback::Open,
+        host_pipes: !policy.in_fleet,
         nesting: nesting(policy.agent.nested),
         watching: match level {
             Observe::Off => Watching::Needed,

@@ -85,6 +85,7 @@ pub(super) fn of(policy: &Policy, caller: &Caller, folder: &Path) -> Vec<Setting
         flow,
         leak,
         in_fleet: _,
+        others_write: _,
     } = policy;
     let Agent {
         name,

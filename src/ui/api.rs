@@ -98,7 +98,7 @@ impl Api {
     fn fleet(&self) -> Answer {
         let Some(file) = &self.fleet else { return Ok(json!(false)) };
         let fleet = Fleet::load(file, &self.caller)?;
-        let checked = check::examine(&fleet, &self.caller)?;
+        let checked = check::examine(&fleet, &self.caller, Vec::new())?;
         let (picture, cwd) = (checked.picture(&fleet, &self.caller), self.caller.cwd.to_string_lossy());
         Ok(json!({ "cwd": cwd, "report": checked.json(&fleet), "picture": picture }))
     }

@@ -82,6 +82,7 @@ together the agents may:
 #[test]
 fn each_kind_of_grant_carries_data_and_its_look_alike_does_not() {
     let world = World::new();
+    world.write("kept.toml", "agent = { command = ['true'], home = 'persistent' }");
     world.executable("code/b.sh", "#!/bin/sh\n");
     let model = |more: &str| {
         format!("[[models]]\nname = 'local'\napi = 'openai'\nurl = 'http://localhost:9000/v1'\n{more}")
@@ -89,6 +90,7 @@ fn each_kind_of_grant_carries_data_and_its_look_alike_does_not() {
     let (plain, hosted) = (model(""), model("hosted_tools = ['code_interpreter']"));
     let secret = |from: &str| format!("[secrets.KEY]\nfrom = '{from}'\nhosts = ['blog.test']");
     let command = secret(&format!("command:cat {}", world.path("keys/one")));
+    let proxied = "capabilities.network = ['x.test']\nnetwork.proxy = 'http://localhost:9000'";
     let remote = "[tools.wiki]\nurl = 'https://wiki.test/mcp'";
     let writes = |path: &str| format!("capabilities.fs_write = ['{path}']");
     let pin = |port: u16| {
@@ -103,7 +105,7 @@ fn each_kind_of_grant_carries_data_and_its_look_alike_does_not() {
         ("capabilities.devices = ['gpu']", "capabilities.devices = ['nvidia0']", "capabilities.devices = ['kvm']", "b gets it from device:gpu"),
         ("capabilities.publish = [9000]", &plain, "capabilities.publish = [9001]", "b gets it from host:localhost:9000, through model:local"),
         ("capabilities.publish = [9000]", &pin(9000), &pin(9001), "b gets it from host:localhost:9000, through host:x.test"),
-        ("agent.backend = 'landlock'", &plain, "", "through any port of the host's loopback"),
+        (proxied, "capabilities.publish = [9000]", "capabilities.publish = [9001]", "a sends it to host:localhost:9000, through host:x.test"),
         (&hosted, &hosted, "-", "through tool:code_interpreter at localhost:9000"),
         (&plain, "capabilities.publish = [9000]", &plain, "a sends it to host:localhost:9000, through model:local"),
         (remote, remote, &remote.replace("wiki.test", "other.test"), "b gets it from host:wiki.test, through tool:*"),
@@ -113,6 +115,7 @@ fn each_kind_of_grant_carries_data_and_its_look_alike_does_not() {
         (&writes("keys"), &secret("file:keys/one"), &secret("file:other/one"), "b takes a key from ./keys/one"),
         (&writes("keys"), &command, &secret("command:echo x"), "b takes a key from ./keys/one"),
         ("agent = { name = 'x', home = 'persistent' }", "agent = { name = 'x', home = 'persistent' }", "agent.home = 'persistent'", "b has the same home"),
+        ("agent = { name = 'delegates.d', home = 'persistent' }", "[delegates.d]\nconfig = 'kept.toml'", "[delegates.e]\nconfig = 'kept.toml'", "b/d has the same home"),
     ];
     let never = "[[never]]\nfrom = 'read:./raw'\nto = 'agent:b'\n";
     for (sender, receiver, bystander, step) in cases {
@@ -133,6 +136,20 @@ fn worktrees_of_one_repository_share_its_git_folder() {
         format!("{PUBLISHES}capabilities.fs_read = ['two']"),
     );
     assert_eq!(route(&world, &[&a, &b], RAW)[2], "b reads ./main/.git, the git folder of ./two");
+}
+
+#[test]
+fn git_has_a_copy_of_what_it_tracks_wherever_that_is_hidden() {
+    let world = World::new();
+    let a =
+        |hidden: &str| format!("{PUBLISHES}capabilities.fs_read = ['.']\ncapabilities.fs_hide = [{hidden}]");
+    world.write("draw/raw/rows", "");
+    world.write("raw.txt", "");
+    world.host_sh("git init -q && git add .").ok();
+    assert!(route(&world, &[&a("'raw'")], RAW).is_empty());
+    world.host_sh("git add raw").ok();
+    assert_eq!(route(&world, &[&a("'raw'")], RAW)[0], "a reads ./.git, inside ., where git keeps a copy");
+    assert!(route(&world, &[&a("'raw', '.git'")], RAW).is_empty());
 }
 
 #[test]
@@ -210,6 +227,19 @@ fn private_data_joins_a_way_out_unless_a_filter_releases_all_of_it() {
     );
     assert_eq!(kept["joins"][0]["ways_out"], json!([{"subject": "host:blog.test", "tripped": "closed"}]));
     check(&world, &[]).stdout_has("can meet in b:\n  private    read:./crm\n");
+}
+
+#[test]
+fn a_filter_that_releases_files_does_not_clear_an_agents_private_words() {
+    let world = World::new();
+    for (more, clears) in [("", true), (", 'agent:c'", false)] {
+        let a = format!("{READS_RAW}flow.private = ['read:./raw'{more}]");
+        let rest =
+            format!("{A_TO_B}filter = 'ask'\n[[channels]]\nfrom = 'c'\nto = 'a'\n{RAW}unless = ['ask']");
+        fleet(&world, &[&a, PUBLISHES, ""], &rest);
+        assert_eq!(check(&world, &["--json"]).code(0).json()["channels"][0]["clears_private"], clears);
+    }
+    check(&world, &[]).stdout_has("65536 bytes a message, and any number of them");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod example;
 mod filters;
 mod labels;
+mod routes;
 mod running;
 mod scene;
 
@@ -54,7 +55,9 @@ print([tool["description"].split(". ")[-1] for tool in answer(ask("", "{}", "too
 fn a_full_queue_holds_its_sender_back_and_loses_nothing() {
     let a = r#"
 print([send("b", n, 0)["number"] for n in (1, 2)], send("b", "never", 0.05))
-ask("send", json.dumps({"to": "b", "message": "abandoned", "timeout_sec": LONG})).close()
+link = ask("send", json.dumps({"to": "b", "message": "abandoned", "timeout_sec": LONG}))
+cue("asked")
+link.close()
 cue("dropped")
 print("waiting")
 for n in range(3, 9):
@@ -65,6 +68,9 @@ for n in range(3, 9):
     let mut fleet = scene.fleet().spawn();
     fleet.expect("a | [1, 2] full: the queue to b is full, so nothing was sent");
     let trace = || scene.stockade(&["trace", &scene.id_of("a")]).ok().stdout;
+    let is_call = |line: &&str| line.contains("stockade_send") && !line.contains("closes");
+    wait_until("the fourth send", || trace().lines().filter(is_call).count() == 4);
+    scene.cue("asked");
     wait_until("the abandoned send's end", || trace().contains("the program stopped waiting"));
     scene.cue("dropped");
     fleet.expect("a | waiting");
@@ -127,7 +133,8 @@ print(receive(0)["status"] != "message")
     let agents: Vec<_> = names.iter().map(|name| (&**name, &*script)).collect();
     let ring = (0..BOXES).map(|n| channel(&names[n], &names[(n + 1) % BOXES], "max_queue = 16"));
     let scene = Scene::new(&agents, &ring.collect::<String>());
-    assert_eq!(scene.fleet().ok().stderr_is("").stdout.matches("| True\n").count(), BOXES);
+    let few_descriptors = scene.fleet().under(&["prlimit", "--nofile=24:"]);
+    assert_eq!(few_descriptors.ok().stderr_is("").stdout.matches("| True\n").count(), BOXES);
     assert_eq!(scene.targets("message", "allow").len(), 100 * BOXES);
 }
 

@@ -24,9 +24,10 @@ pub fn footprints(
     let home = home::add(&mut layout, &Default::default())?;
     system::add(&mut layout, system::user_name(caller), uid, gid);
     env::show_terminal(&mut layout);
-    Toolchains::show(&mut layout);
+    let mut toolchains = Toolchains::show(&mut layout);
     let real = |path: &Path| disk.resolve(path).ok().map(|found| found.path);
     let mut env = env::base(caller, &home, system::user_name(caller));
+    env.append(&mut toolchains.env);
     env.insert("PWD".into(), caller.cwd.clone().into());
     let mut finder = Finder {
         caller,
@@ -45,7 +46,7 @@ pub fn footprints(
         footprint.hidden.extend(parent.iter().flat_map(|parent| &parent.hidden).cloned());
         each.push(footprint);
     }
-    Ok(Footprints { common: hosts_in(&finder.bare).cloned().collect(), each })
+    Ok(Footprints { common: hosts_in(&finder.bare).cloned().collect(), each, output: Vec::new() })
 }
 
 fn hosts_in(view: &View) -> impl Iterator<Item = &PathBuf> {
@@ -77,9 +78,15 @@ impl Finder<'_> {
                 _ => footprint.hidden.push(found.path),
             }
         }
+        let cwd = match party.tool.map(|server| &server.transport) {
+            Some(Transport::Stdio { folder, .. }) => {
+                self.disk.resolve(folder).map(|it| it.path).unwrap_or_default()
+            }
+            _ => self.cwd.clone(),
+        };
         for (key, grants) in [("fs_read", &granted.fs_read), ("fs_write", &granted.fs_write)] {
             for grant in grants {
-                let granted = self.grant(grant, key == "fs_write");
+                let granted = self.grant(grant, key == "fs_write", &cwd);
                 footprint.grants.push(granted.map_err(|error| error.in_grant(key, &grant.origin))?);
             }
         }
@@ -95,14 +102,14 @@ impl Finder<'_> {
         Ok(footprint)
     }
 
-    fn grant(&self, grant: &Grant<PathBuf>, writes: bool) -> Result<Granted, Error> {
+    fn grant(&self, grant: &Grant<PathBuf>, writes: bool, cwd: &Path) -> Result<Granted, Error> {
         let path = self.disk.resolve_trusted(&grant.value)?.path;
         if writes && self.sources.contains(&path) {
             let cause = "the agent could rewrite this, and with it what the fleet may do";
             return Err(Error::path(&path, cause, format!("remove {} from fs_write", shown(&grant.value))));
         }
         // Worktrees of one repository share its git folder.
-        let around = self.cwd.ancestors().take_while(|folder| folder.starts_with(&path));
+        let around = cwd.ancestors().take_while(|folder| folder.starts_with(&path));
         let worktrees = around
             .chain([path.as_path()])
             .filter(|it| !matches!(self.disk.kind(&it.join(".git")), Kind::Missing | Kind::Folder));

@@ -1,7 +1,7 @@
 //! A manifest's meaning, as types. `Default` gives what an empty manifest means.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
 use std::net::IpAddr;
@@ -75,8 +75,12 @@ pub struct Policy {
     pub ask: Vec<Grant<Pattern>>,
     /// 0 refuses at once.
     pub ask_timeout_sec: u64,
-    /// In a fleet, whose check must know every host: a person can grant one only under `on_denial = "ask"`.
+    /// In a fleet, whose check must know every route: a person can grant a host only under `on_denial = "ask"`,
+    /// and no named pipe is made where another box could open it.
     pub in_fleet: bool,
+    /// The canonical paths that the rest of its fleet may write. Nothing there may steer a command outside the box.
+    #[serde(with = "crate::wire")]
+    pub others_write: BTreeSet<PathBuf>,
     /// A command that may answer in the person's place. Empty: none.
     pub approver: Vec<OsString>,
     pub tools: Vec<ToolServer>,
@@ -108,6 +112,7 @@ impl Default for Policy {
             ask: Vec::new(),
             ask_timeout_sec: 600,
             in_fleet: false,
+            others_write: BTreeSet::new(),
             approver: Vec::new(),
             tools: Vec::new(),
             delegates: Vec::new(),

@@ -13,7 +13,7 @@ use landlock::{
 use rustix::fs::{CWD, FileType, OFlags};
 
 use crate::error::{Error, Result, Step};
-use crate::plan::{Nesting, Plan, Source};
+use crate::plan::{Mount, Nesting, Plan, Source};
 use crate::probe::Layer;
 use crate::{bare, sys, tree};
 
@@ -115,7 +115,8 @@ fn allow(
 
 fn file_rules(plan: &Plan) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
     use AccessFs::{
-        Execute, IoctlDev, MakeBlock, MakeChar, ReadDir, ReadFile, ResolveUnix, Truncate, WriteFile,
+        Execute, IoctlDev, MakeBlock, MakeChar, MakeFifo, MakeSock, ReadDir, ReadFile, ResolveUnix, Truncate,
+        WriteFile,
     };
 
     // The box holds only what may be read. The rule keeps out what a stray descriptor could reach.
@@ -133,7 +134,16 @@ fn file_rules(plan: &Plan) -> Vec<(PathBuf, BitFlags<AccessFs>)> {
             Source::Socket => ResolveUnix.into(),
             _ => continue,
         };
-        rules.push((mount.at.clone(), rights));
+        // A right holds for all that is mounted below, too.
+        let leads_to_host = |inner: &Mount| {
+            inner.source == Source::Host { writable: true } && inner.at.starts_with(&mount.at)
+        };
+        let withheld = match !plan.host_pipes && plan.mounts.iter().any(leads_to_host) {
+            true if guards_sockets() => MakeFifo.into(),
+            true => MakeFifo | MakeSock,
+            false => BitFlags::EMPTY,
+        };
+        rules.push((mount.at.clone(), rights & !withheld));
     }
     let programs = match &plan.programs {
         None => vec![PathBuf::from("/")],

@@ -32,6 +32,9 @@ pub struct Plan {
     pub cwd: PathBuf,
     /// Whether the program may connect to its own TCP servers.
     pub own_servers: bool,
+    /// Whether the program may make a named pipe among the host's files. A read-only mount does not keep another
+    /// box from writing to one. The same goes for a socket, on a kernel whose Landlock does not guard those.
+    pub host_pipes: bool,
     pub nesting: Nesting,
     pub watching: Watching,
     pub limits: Limits,

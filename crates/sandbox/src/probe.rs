@@ -148,6 +148,7 @@ fn try_box(bare: bool) -> Result<()> {
         env: Vec::new(),
         cwd: "/".into(),
         own_servers: true,
+        host_pipes: true,
         nesting: Nesting::None,
         holds_programs: false,
         watching: Watching::Light,

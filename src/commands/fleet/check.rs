@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use stockade_policy::fleet::{Findings, Fleet, Footprints, Picture};
-use stockade_policy::{Caller, Chosen, Escape, Policy};
+use stockade_policy::{Backend, Caller, Chosen, Escape, Nested, Policy};
 
 use super::check_text;
 use crate::commands::audit::findings;
@@ -28,24 +28,43 @@ pub struct Args {
 
 pub struct Checked {
     pub findings: Findings,
-    footprints: Footprints,
+    pub footprints: Footprints,
 }
 
 /// What each agent is allowed beyond a ceiling.
 type Escapes<'a> = Vec<(&'a str, Escape)>;
 
-pub fn examine(fleet: &Fleet, caller: &Caller) -> Result<Checked> {
+/// `output` holds the files that a run's output goes to.
+pub fn examine(fleet: &Fleet, caller: &Caller, output: Vec<PathBuf>) -> Result<Checked> {
+    let parties = fleet.parties();
+    for party in parties.iter().filter(|party| party.tool.is_none()) {
+        can_hold(party.policy).map_err(|error| of_agent(&party.name, &error))?;
+    }
     for member in &fleet.agents {
         backend::check(&member.policy).map_err(|error| of_agent(&member.name, &error))?;
     }
-    let parties = fleet.parties();
-    if let Some(party) = parties.iter().find(|party| party.policy.agent.unguarded) {
-        let cause =
-            "has unguarded = true, so neither its fs_hide nor the fleet's own files would be safe from it";
-        return Err(Error::new(format!("`{}` {cause}", party.name)).hint("remove that key"));
-    }
+    crate::fleet::check_schemas(fleet)?;
     let footprints = stockade_host::footprints(fleet, &parties, caller, stockade_sandbox::box_ids())?;
+    let footprints = Footprints { output, ..footprints };
     Ok(Checked { findings: fleet.check(&parties, &footprints, caller), footprints })
+}
+
+/// Refuses a box that would not hold what the check counts on.
+fn can_hold(policy: &Policy) -> Result<()> {
+    let agent = &policy.agent;
+    if !matches!(agent.backend, Backend::Native | Backend::Kubernetes) {
+        let why = "the check counts on each box having its own network, processes and scratch space";
+        Err(backend::cannot_enforce(policy, "a fleet", why).hint("use the native backend"))
+    } else if agent.unguarded {
+        let cause = "with unguarded = true, neither its fs_hide nor the fleet's own files are safe from it";
+        Err(Error::new(cause).hint("remove that key"))
+    } else if agent.nested == Nested::Mounts {
+        let cause = "with nested = \"mounts\", it could move a hidden folder into another agent's sight, or reach \
+                     one through a named pipe or a socket";
+        Err(Error::new(cause).hint("use nested = \"userns\", or turn the program's own sandbox off"))
+    } else {
+        Ok(())
+    }
 }
 
 fn of_agent(name: &str, error: &Error) -> Error {
@@ -54,7 +73,7 @@ fn of_agent(name: &str, error: &Error) -> Error {
 
 impl Checked {
     /// Each rule's verdict, ready to print.
-    pub fn text(&self, _: &Fleet, caller: &Caller) -> String {
+    pub fn text(&self, caller: &Caller) -> String {
         self.findings.never.iter().map(|ruling| check_text::ruling(ruling, &caller.cwd)).collect()
     }
 
@@ -100,7 +119,7 @@ fn escapes<'a>(fleet: &'a Fleet, file: &Path, caller: &Caller) -> Result<Escapes
 
 pub fn run(args: Args, caller: &Caller) -> Result<u8> {
     let fleet = Fleet::load(&args.file, caller)?;
-    let checked = examine(&fleet, caller)?;
+    let checked = examine(&fleet, caller, Vec::new())?;
     let escapes = args.within.as_ref().map(|file| escapes(&fleet, file, caller)).transpose()?;
     let is_within = escapes.as_ref().map(Vec::is_empty);
     checked.findings.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
@@ -118,7 +137,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
         report.as_object_mut().into_iter().for_each(|report| report.extend(more.clone()));
         output::json(&report)?;
     } else {
-        let mut text = checked.text(&fleet, caller) + &check_text::overview(&checked.findings, &caller.cwd);
+        let mut text = checked.text(caller) + &check_text::overview(&checked.findings, &caller.cwd);
         if let Some((file, escapes)) = args.within.zip(escapes) {
             text += &check_text::within(&file, &escapes, &caller.cwd);
         }

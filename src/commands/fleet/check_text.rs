@@ -58,7 +58,7 @@ pub fn ruling(ruling: &Ruling, cwd: &Path) -> String {
     }
     for Reliance { from, to, filter, max_bytes, max_messages, origin } in &ruling.relies_on {
         let total = max_messages.map(|count| format!(", and {} in a run", max_bytes.saturating_mul(count)));
-        let total = total.unwrap_or_default();
+        let total = total.unwrap_or(", and any number of them until it has max_messages".into());
         let words =
             format!("  relies on {filter}, from {from} to {to}: up to {max_bytes} bytes a message{total}");
         text += &line(&words, origin, cwd);

@@ -1,5 +1,6 @@
 //! What a second supervisor is to run. It reads no manifest: any may have changed.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use rustix::process::{self, Pid, Signal};
 use serde::{Deserialize, Serialize};
 use stockade_gate::Pool;
+use stockade_policy::fleet::Sight;
 use stockade_policy::{Caller, Labels, Policy};
 
 use crate::error::{Error, Result};
@@ -46,6 +48,9 @@ pub struct Order {
     pub quiet: bool,
     /// The rest of its standard input leads to a fleet's hub.
     pub has_hub: bool,
+    /// In a fleet, what its check counted on this box to find, and on those of its tool servers, by table.
+    pub checked: Option<Sight>,
+    pub checked_tools: BTreeMap<String, Sight>,
     /// The table of the tool server that this box is for.
     pub tool: Option<String>,
     /// The code of every tool, with its table's name.

@@ -88,10 +88,10 @@ impl Boxes {
         let decided = |Draft { table, mut rest, .. }| {
             let theirs =
                 parents.get(&table).cloned().unwrap_or_else(|| Err("its parent has no such server".into()));
-            let order = theirs.map(|Order { policy, cwd, search_path, shielded, .. }| {
+            let order = theirs.map(|Order { policy, cwd, search_path, shielded, checked, .. }| {
                 (rest.policy.agent.command, rest.policy.agent.env) = (policy.agent.command, policy.agent.env);
                 rest.policy.capabilities.fs_hide.extend(policy.capabilities.fs_hide);
-                Order { cwd, search_path, shielded, ..rest }
+                Order { cwd, search_path, shielded, checked, ..rest }
             });
             (table, order)
         };
@@ -106,6 +106,8 @@ impl Boxes {
     /// `own` is this run's order. Its tools spend the budgets that it does.
     pub fn of_run(mut self, id: &str, trace: Option<PathBuf>, own: Option<&Order>) -> Arc<Boxes> {
         for order in self.orders.values_mut().flatten() {
+            let checked = own.zip(order.tool.as_ref()).and_then(|(own, table)| own.checked_tools.get(table));
+            order.checked = checked.cloned().or(order.checked.take());
             order.parent = Some(id.to_owned());
             order.pools = own.map(|own| own.pools.clone()).unwrap_or_default();
             trace.iter().filter_map(|trace| trace.canonicalize().ok()).for_each(|file| withhold(order, file));

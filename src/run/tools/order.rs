@@ -55,6 +55,7 @@ impl Draft {
             },
             on_denial: if policy.on_denial == OnDenial::Abort { OnDenial::Abort } else { OnDenial::Warn },
             observe: level,
+            in_fleet: policy.in_fleet,
             network: Network { loopback: Default::default(), ..policy.network.clone() },
             sources: policy.sources.iter().map(path_of).collect(),
             ..Policy::default()

@@ -10,6 +10,9 @@ fn an_error_names_its_line_and_its_fix() {
     let world = World::new();
     world.write("remote.json", r#"{"items": {"$ref": "https://a.test/s"}}"#);
     world.write("broken.json", "{");
+    world.write("tree.json", r##"{"anyOf": [{"items": {"$ref": "#"}}, {"items": {"$ref": "#"}}]}"##);
+    world.write("anchor.json", r##"{"$anchor": "top", "items": {"$ref": "#top"}}"##);
+    world.write("inner.json", r#"{"items": {"$id": "inner"}}"#);
     let channel = |more: &str| format!("{A_TO_B}{more}");
     let cases = [
         ("[[nevr]]".to_owned(), 5, "did you mean `never`?"),
@@ -25,6 +28,9 @@ fn an_error_names_its_line_and_its_fix() {
         (channel("filter = 'schema'"), 8, "schema:FILE.json"),
         (channel("filter = ['ask', 'schema:remote.json']"), 8, "outside its own file"),
         (channel("filter = 'schema:broken.json'"), 8, "not valid JSON"),
+        (channel("filter = 'schema:tree.json'"), 8, "refers to itself"),
+        (channel("filter = 'schema:anchor.json'"), 8, "no path in it"),
+        (channel("filter = 'schema:inner.json'"), 8, "an inner `$id`"),
         (channel("max_message_kb = 2000"), 8, "from 1 to 1024"),
         ("[[never]]\nfrom = './raw'".into(), 6, "write \"read:./raw\""),
         ("[[never]]\nfrom = 'read:raw'\nto = 'b'".into(), 7, "write \"agent:b\""),
@@ -39,8 +45,14 @@ fn an_error_names_its_line_and_its_fix() {
     check(&world, &[]).code(2).stderr_has("a.toml:2:");
     fleet(&world, &["capabilities.fs_write = ['b.toml']", ""], "");
     check(&world, &[]).code(2).stderr_has("could rewrite this");
-    fleet(&world, &["agent = { backend = 'landlock', unguarded = true }"], "");
-    check(&world, &[]).code(2).stderr_has("unguarded = true");
+    for (key, words) in [
+        ("unguarded = true", "remove that key"),
+        ("backend = 'landlock'", "use the native backend"),
+        ("nested = 'mounts'", "use nested = \"userns\""),
+    ] {
+        fleet(&world, &[&format!("agent.{key}")], "");
+        check(&world, &[]).code(2).stderr_has("[agents.a]").stderr_has(words);
+    }
     world.stockade(&["audit", "--config", "fleet.toml"]).output().code(2).stderr_has("stockade fleet check");
 }
 
@@ -94,8 +106,7 @@ fn a_schema_counts_only_if_it_bounds_everything() {
         json!({"$ref": "#/$defs/any", "const": 1, "$defs": {"any": {}}}),
         with("additionalProperties", text.clone()),
         with("patternProperties", json!({".": true})),
-        with("properties", json!({"again": {"$ref": "#"}})),
-        with("$schema", json!("https://a.test/dialect")),
+        with("$schema", json!("http://json-schema.org/draft-06/schema#")),
     ];
     for schema in unbounded {
         assert_eq!(bound(&schema), None, "{schema}");

@@ -129,6 +129,16 @@ impl Case {
         )
     }
 
+    /// No run of the fleet as it was last written would be refused for showing more than the check counted.
+    fn would_start(caller: &Caller) {
+        let fleet = Fleet::load(Path::new("fleet.toml"), caller).unwrap();
+        let footprints = stockade_host::footprints(&fleet, &fleet.parties(), caller, (1000, 1000)).unwrap();
+        for (agent, member) in fleet.agents.iter().enumerate() {
+            let survey = stockade_host::survey(member.policy.clone(), caller, 1000, 1000, Purpose::Report);
+            footprints.sight(agent).admit(&survey.unwrap().rules.view).unwrap();
+        }
+    }
+
     /// Whether the mark gets out, and which agents get it.
     fn simulate(&self, world: &World, caller: &Caller) -> (bool, BTreeSet<String>) {
         let mut moves: Vec<(String, String)> = Vec::new();
@@ -285,6 +295,7 @@ fn the_check_misses_no_route_that_a_simulation_finds_and_its_cut_works_and_is_th
         let case = Case::random(&mut rng);
         let (ruling, (gets_out, marked)) =
             (case.check(&world, &caller).never.remove(0), case.simulate(&world, &caller));
+        Case::would_start(&caller);
         let reaches = BTreeSet::from_iter(ruling.reaches.iter().cloned());
         assert!(
             reaches.is_superset(&marked) && !(gets_out && ruling.holds),

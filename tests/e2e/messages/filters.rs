@@ -50,6 +50,7 @@ fn a_schema_that_is_invalid_or_leads_elsewhere_starts_nothing() {
     {
         scene.write("s.json", schema);
         scene.fleet().output().code(125).stderr_has("s.json");
+        scene.stockade(&["fleet", "check", "fleet.toml"]).output().code(2).stderr_has("s.json");
     }
     assert_eq!((server.connections(), scene.runs().len()), (0, 0));
     scene.write("s.json", "{}");

@@ -13,7 +13,7 @@ fn posts(filter: &str, never: &str, flow_of_a: &str, flow_of_rest: &str) -> Stri
     let agents = [("a", "send('relay', 5)"), ("relay", "send('b', receive()['message'])"), ("b", &b)];
     let scene = Scene::new(&agents, &(channel("a", "relay", filter) + &channel("relay", "b", "") + never));
     scene.write("raw/data", "");
-    scene.write("bounded.json", r#"{"type": "integer"}"#);
+    scene.write("bounded.json", r#"{"type": "integer", "minimum": 0, "maximum": 9}"#);
     scene.grant("a", &format!("{PRIVATE}\n{flow_of_a}"));
     scene.grant("relay", &format!("[flow]\n{flow_of_rest}"));
     let network = format!("network = [\"localhost:{}\"]", server.port);

@@ -200,7 +200,9 @@ impl Graph<'_> {
 
     fn permissions(&self) -> Vec<Permission> {
         let mut holders: BTreeMap<&str, BTreeSet<usize>> = BTreeMap::new();
-        for door in self.doors.iter().filter(|door| !matches!(door.key, "command" | "key" | "home")) {
+        for door in
+            self.doors.iter().filter(|door| !matches!(door.key, "command" | "key" | "home" | "output"))
+        {
             holders.entry(&door.subject).or_default().insert(self.parties[door.party].agent);
         }
         let permission = |(subject, agents): (&str, BTreeSet<usize>)| Permission {

@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use super::places::{Space, Span, near};
 use super::{Footprint, Party};
 use crate::path::follow;
+use crate::secrets::proxy_address;
 use crate::{
-    Backend, Host, HostRule, Hosts, KeySource, Loopback, ModelRoute, OnDenial, Origin, Pattern, Policy,
-    Reach, Subject, Transport, Url,
+    Caller, Host, HostRule, Hosts, KeySource, ModelRoute, OnDenial, Origin, Pattern, Policy, Reach, Subject,
+    Transport, Url,
 };
 
 /// Every box has its own.
 const OWN_DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom"];
+const PROXY_VARIABLES: &[&str] = &["https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"];
 const ANY_PUBLIC: HostRule = HostRule { hosts: Hosts::Any, port: None };
 
 #[derive(Debug, Clone)]
@@ -86,14 +88,20 @@ pub(super) struct Doors<'a> {
     pub index: usize,
     pub party: &'a Party<'a>,
     pub cwd: &'a Path,
-    pub home: &'a Path,
+    pub caller: &'a Caller,
 }
 
 impl Doors<'_> {
-    pub fn add_all(&mut self, footprint: &Footprint) {
+    pub fn add_all(&mut self, footprint: &Footprint, output: &[PathBuf]) {
+        let first = self.all.len();
         self.files(footprint);
         self.capabilities();
-        self.loopback();
+        self.services();
+        self.proxy(first);
+        self.output(output);
+    }
+
+    fn services(&mut self) {
         let Party { policy, tool, .. } = *self.party;
         if let Some(server) = tool {
             let offers = server.offers();
@@ -214,20 +222,31 @@ impl Doors<'_> {
         }
     }
 
-    /// With no network namespace, any server that the program starts is as good as published.
-    fn loopback(&mut self) {
-        let policy = self.party.policy;
-        if policy.agent.backend != Backend::Landlock || policy.network.loopback != Loopback::Open {
-            return;
+    /// What a member prints may land in a file that another reads.
+    fn output(&mut self, files: &[PathBuf]) {
+        if self.party.parent.is_none() && !files.is_empty() {
+            let fix = "send the fleet's output to a file that no agent can read".to_owned();
+            let origin = Origin::BuiltIn("the output of `fleet run`".into());
+            self.add("output", "its output".into(), Some(fix), &origin).writes =
+                files.iter().map(|file| Span::file(file)).collect();
         }
-        let (fix, name) = ("set loopback = \"services\"".into(), "any port of the host's loopback");
-        let origin = Origin::BuiltIn("backend = \"landlock\"".into());
-        let door = self.add("loopback", name.into(), Some(fix), &origin);
-        let span = |space| Span { space, top: "/local".into(), name: name.into() };
-        door.reads = vec![span(Space::Host), span(Space::Prompt)];
-        door.writes = vec![span(Space::Host), span(Space::Reply)];
-        door.names.push(names("publish", ["*".to_owned()]));
-        door.is_way_out = true;
+    }
+
+    /// A box that publishes the port of this one's proxy gets all that goes through it.
+    fn proxy(&mut self, first: usize) {
+        let network = &self.party.policy.network;
+        let inherited =
+            PROXY_VARIABLES.iter().filter_map(|name| proxy_address(self.caller.var(name)?.to_str()?));
+        let proxies =
+            network.proxy_address().into_iter().chain(inherited.filter(|_| network.proxy.is_none()));
+        for (host, port) in proxies.filter(|(host, _)| host.is_loopback()) {
+            let site = HostRule { hosts: Hosts::Exact(host), port };
+            let ways = self.all[first..].iter_mut().filter(|door| door.is_way_out);
+            for door in ways.filter(|door| !matches!(door.key, "publish" | "sockets")) {
+                door.writes.extend(Span::hosts(Space::Prompt, &site));
+                door.reads.extend(Span::hosts(Space::Reply, &site));
+            }
+        }
     }
 
     fn model(&mut self, route: &ModelRoute) {
@@ -257,7 +276,7 @@ impl Doors<'_> {
             let mut paths: Vec<PathBuf> = match source {
                 KeySource::Env(_) => continue,
                 KeySource::File(path) => vec![path.clone()],
-                KeySource::Command(line) => named_in(line, self.home),
+                KeySource::Command(line) => named_in(line, &self.caller.home),
             };
             paths.retain(|path| policy.sources.iter().all(|source| source.path != *path));
             let fix = "take this key from somewhere else".to_owned();

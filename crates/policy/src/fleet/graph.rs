@@ -3,11 +3,12 @@
 //! No two boxes are joined as a pair. A door leads down a binary tree to the places that it writes, and a second
 //! tree leads up from the places to the doors that read them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::path::PathBuf;
 
 use super::doors::{Door, Doors};
+use super::history::copy_of;
 use super::places::{Places, Span};
 use super::{End, FilterKind, Fleet, Footprints, Never, Party};
 use crate::glob::name_matches;
@@ -47,6 +48,8 @@ pub(super) struct Graph<'a> {
     pub cwd: PathBuf,
     pub doors: Vec<Door>,
     pub places: Places,
+    /// By a rule's data, the git folder that has a copy.
+    pub copies: BTreeMap<PathBuf, PathBuf>,
     pub edges: Vec<Edge>,
     pub leaving: Vec<Vec<usize>>,
     pub entering: Vec<Vec<usize>>,
@@ -88,16 +91,21 @@ impl<'a> Graph<'a> {
     pub fn new(fleet: &'a Fleet, parties: &'a [Party], footprints: &'a Footprints, caller: &Caller) -> Self {
         let (mut doors, cwd) = (Vec::new(), follow(&caller.cwd, true));
         for (index, (party, footprint)) in parties.iter().zip(&footprints.each).enumerate() {
-            Doors { all: &mut doors, index, party, cwd: &cwd, home: &caller.home }.add_all(footprint);
+            Doors { all: &mut doors, index, party, cwd: &cwd, caller }.add_all(footprint, &footprints.output);
         }
         let ends = fleet.never.iter().flat_map(|it| [&it.from, &it.to].into_iter().chain(&it.except));
         let private = parties.iter().flat_map(|party| &party.policy.flow.private).map(|it| &it.value);
         let named = ends.filter_map(End::pattern).chain(private).filter_map(folder).map(|(path, _)| path);
-        let files = footprints.each.iter().flat_map(|it| &it.hidden).chain(&footprints.common).cloned();
+        let data = fleet.never.iter().filter_map(|it| folder(it.from.pattern()?));
+        let copies: BTreeMap<_, _> =
+            data.filter_map(|(data, _)| copy_of(&data).map(|git| (data, git))).collect();
+        let hidden = footprints.each.iter().flat_map(|it| &it.hidden);
+        let files = hidden.chain(&footprints.common).chain(copies.values()).cloned();
         let spans = doors.iter().flat_map(|door| door.reads.iter().chain(&door.writes)).cloned();
         let places = Places::new(spans.chain(files.chain(named).map(|path| Span::file(&path))));
         let (edges, leaving, entering) = Default::default();
-        let mut graph = Graph { fleet, parties, footprints, cwd, doors, places, edges, leaving, entering };
+        let mut graph =
+            Graph { fleet, parties, footprints, cwd, doors, places, copies, edges, leaving, entering };
         graph.edges = graph.wire();
         graph.leaving = vec![Vec::new(); graph.common() + 1];
         graph.entering = graph.leaving.clone();
@@ -213,6 +221,9 @@ impl<'a> Graph<'a> {
         let mut nodes: Vec<_> = agents.map(|(agent, _)| self.party(agent)[0]).collect();
         let Some(pattern) = from.pattern() else { return nodes };
         nodes.extend(self.places_of(pattern, &[]).map(|[read, _]| read));
+        let copy = folder(pattern).and_then(|(data, _)| self.copies.get(&data));
+        let copy = copy.into_iter().flat_map(|git| self.places.runs(&Span::file(git), &[])).flatten();
+        nodes.extend(copy.map(|place| self.place(place)[0]));
         let written = pattern.to_string();
         let is_kept = |door: &Door| self.kept(door).is_some_and(|cause| is_about(cause, &written));
         let doors = self.doors.iter().enumerate().filter(|(_, it)| it.is_touched_by(pattern) || is_kept(it));

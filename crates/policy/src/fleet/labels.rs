@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::findings::{Join, WayOut};
 use super::graph::{Graph, Via, is_about};
 use super::{Channel, FilterKind, Never};
-use crate::{Labels, Pattern, Rules};
+use crate::{Labels, Pattern, Rules, Subject};
 
 /// Private data at a node, and the agent that calls it so.
 struct Seed {
@@ -83,10 +83,18 @@ impl Graph<'_> {
             }
         }
         let mut seen = BTreeSet::new();
-        for party in self.parties.iter().filter(|party| party.tool.is_none()) {
+        for (index, party) in self.parties.iter().enumerate().filter(|(_, party)| party.tool.is_none()) {
             for entry in party.policy.flow.private.iter().map(|entry| &entry.value) {
                 let own = doors[party.agent].iter().filter(|(_, door)| door.is_touched_by(entry));
                 let mut nodes: Vec<_> = own.map(|(node, _)| *node).collect();
+                let sends = |it: &Channel| {
+                    it.to == index && entry.matches(&Subject::Agent(self.parties[it.from].name.clone()))
+                };
+                if entry.kind() == "agent"
+                    && (party.policy.may_start(entry) || self.fleet.channels.iter().any(sends))
+                {
+                    nodes.push(self.party(index)[0]);
+                }
                 let names =
                     self.fleet.never.iter().map(|it| it.from.names_agent(&self.parties[party.agent].name));
                 if seen.insert((entry.to_string(), names.collect::<Vec<_>>())) {

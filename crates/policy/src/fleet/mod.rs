@@ -6,11 +6,13 @@ mod cut;
 mod doors;
 mod findings;
 mod graph;
+mod history;
 mod labels;
 mod parties;
 mod picture;
 mod places;
 mod schema;
+mod sight;
 mod story;
 
 use std::collections::BTreeSet;
@@ -24,6 +26,7 @@ pub use findings::{Change, Findings, Join, Permission, Reliance, Ruling, Step, W
 pub use parties::{Footprint, Footprints, Granted, Party};
 pub use picture::{Arrow, Node, Picture};
 pub use schema::Schema;
+pub use sight::Sight;
 
 /// A fleet file, with its agents' manifests.
 #[derive(Debug, Clone, PartialEq)]
@@ -106,8 +109,11 @@ pub struct FleetLimits {
 
 impl Fleet {
     /// The policy that a member runs under: its own, with all the fleet's files read-only.
-    pub fn policy_to_run(&self, member: &Member) -> Policy {
+    pub fn policy_to_run(&self, agent: usize, parties: &[Party], footprints: &Footprints) -> Policy {
+        let member = &self.agents[agent];
         let mut policy = member.policy.clone();
+        let others = parties.iter().zip(&footprints.each).filter(|(party, _)| party.agent != agent);
+        policy.others_write = others.flat_map(|(_, footprint)| footprint.writes()).cloned().collect();
         let is_new = |source: &&Source| member.policy.sources.iter().all(|own| own.path != source.path);
         policy.sources.extend(self.all_sources().filter(is_new).cloned());
         policy

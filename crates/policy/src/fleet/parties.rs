@@ -26,6 +26,8 @@ pub struct Footprints {
     pub common: Vec<PathBuf>,
     /// In the order of [`Fleet::parties`].
     pub each: Vec<Footprint>,
+    /// The files that take what the agents print.
+    pub output: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, Default)]

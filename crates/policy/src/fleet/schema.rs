@@ -11,7 +11,8 @@ use crate::{Error, Source};
 const NUMBER: u64 = 24;
 /// The longest that a character is written: `\u001f`.
 const CHARACTER: u64 = 6;
-const MAX_DEPTH: usize = 64;
+/// Of a schema with its references written out.
+const MAX_DEPTH: usize = 100;
 /// References can make a small schema stand for a huge one.
 const MAX_STEPS: usize = 100_000;
 const DIALECTS: [&str; 3] = ["/draft/2020-12/schema", "/draft/2019-09/schema", "/draft-07/schema"];
@@ -21,7 +22,7 @@ const DIALECTS: [&str; 3] = ["/draft/2020-12/schema", "/draft/2019-09/schema", "
 const KNOWN: &[&str] = &[
     "$ref", "type", "enum", "const", "anyOf", "oneOf", "allOf", "maxLength", "maxItems", "items", "properties",
     "additionalProperties", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum",
-    "$defs", "definitions", "$comment", "title", "description", "default", "examples", "deprecated", "readOnly",
+    "$id", "$defs", "definitions", "$comment", "title", "description", "default", "examples", "deprecated", "readOnly",
     "writeOnly", "format", "pattern", "minLength", "minItems", "uniqueItems", "required", "minProperties",
     "maxProperties", "multipleOf", "not", "if", "then", "else", "contains", "minContains", "maxContains",
     "propertyNames", "dependentRequired",
@@ -48,49 +49,68 @@ impl Schema {
             return Err(Error::new(format!("{name} is not a JSON Schema"))
                 .hint("write an object, such as {\"type\": \"string\", \"maxLength\": 80}"));
         }
-        if let Some(target) = remote_reference(&json) {
-            return Err(Error::new(format!("{name} refers to `{target}`, outside its own file"))
-                .hint("copy that schema under $defs, and write \"$ref\": \"#/$defs/NAME\""));
-        }
-        let bound = Measure { root: &json, steps: 0 }.schema(&json, "#", 0);
+        unfold(&json, &json, 0, &mut 0)
+            .map_err(|(fault, fix)| Error::new(format!("{name} {fault}")).hint(fix))?;
+        let bound = Measure { root: &json }.schema(&json, "#");
         let (max_bytes, unbounded) = (bound.clone().ok(), bound.err());
         Ok(Schema { path: source.path.clone(), json: Arc::new(json), max_bytes, unbounded })
     }
 }
 
-fn remote_reference(json: &Value) -> Option<&str> {
-    match json {
-        Value::Array(items) => items.iter().find_map(remote_reference),
-        Value::Object(keys) => keys.iter().find_map(|(key, value)| match (key.as_str(), value.as_str()) {
-            ("$ref" | "$dynamicRef" | "$recursiveRef", Some(to)) if !to.starts_with('#') => Some(to),
-            _ => remote_reference(value),
-        }),
-        _ => None,
+fn target<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
+    root.pointer(reference.strip_prefix('#').filter(|pointer| !pointer.contains('%'))?)
+}
+
+/// Follows every reference. With a cycle, a short message could keep the validator busy for ever. An error is the
+/// fault and its fix.
+fn unfold(root: &Value, json: &Value, depth: usize, steps: &mut usize) -> Result<(), (String, &'static str)> {
+    const LOCAL: &str = "copy that schema under $defs, and write \"$ref\": \"#/$defs/NAME\"";
+    *steps += 1;
+    if depth > MAX_DEPTH || *steps > MAX_STEPS {
+        return Err((
+            "refers to itself, or is too deep or too large".into(),
+            "write out the levels that a message needs",
+        ));
     }
+    let mut inner = |json| unfold(root, json, depth + 1, steps);
+    match json {
+        Value::Array(items) => items.iter().try_for_each(inner),
+        Value::Object(keys) => {
+            keys.iter().try_for_each(|(key, value)| match (key.as_str(), value.as_str()) {
+                ("$ref", Some(to)) if !to.starts_with('#') => {
+                    Err((format!("refers to `{to}`, outside its own file"), LOCAL))
+                }
+                ("$ref", Some(to)) => inner(
+                    target(root, to)
+                        .ok_or_else(|| (format!("refers to `{to}`, which is no path in it"), LOCAL))?,
+                ),
+                ("$dynamicRef" | "$recursiveRef", Some(_)) => Err((format!("has `{key}`"), LOCAL)),
+                ("$id" | "id", Some(_)) if depth > 0 && !is_data_key(root, key) => {
+                    Err((format!("has an inner `{key}`, which changes what references mean"), "remove it"))
+                }
+                _ => inner(value),
+            })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Only draft 4 gives `id` a meaning.
+fn is_data_key(root: &Value, key: &str) -> bool {
+    key == "id" && !root.get("$schema").and_then(Value::as_str).is_some_and(|url| url.contains("draft-04"))
 }
 
 /// A number of bytes, or why there is none.
 type Bound = Result<u64, String>;
 
+/// Of a schema that [`unfold`] has passed.
 struct Measure<'a> {
     root: &'a Value,
-    steps: usize,
 }
 
-impl<'a> Measure<'a> {
-    /// Not through a schema with an `$id`, below which `#` means something else.
-    fn pointed(&self, pointer: &str) -> Option<&'a Value> {
-        let above = pointer.match_indices('/').skip(1).filter_map(|(end, _)| pointer.get(..end));
-        let is_renamed = above.filter_map(|it| self.root.pointer(it)).any(|it| it.get("$id").is_some());
-        self.root.pointer(pointer).filter(|_| !is_renamed)
-    }
-
+impl Measure<'_> {
     /// A message must satisfy every keyword, so the tightest one holds.
-    fn schema(&mut self, schema: &Value, at: &str, depth: usize) -> Bound {
-        self.steps += 1;
-        if depth > MAX_DEPTH || self.steps > MAX_STEPS {
-            return Err("it refers to itself, or is nested too deeply".into());
-        }
+    fn schema(&self, schema: &Value, at: &str) -> Bound {
         let keys = match schema {
             Value::Bool(false) => return Ok(0),
             Value::Object(keys) => keys,
@@ -98,8 +118,6 @@ impl<'a> Measure<'a> {
         };
         let is_known = |(key, value): &(&String, &Value)| match (key.as_str(), value.as_str()) {
             ("$schema", Some(url)) => DIALECTS.iter().any(|it| url.trim_end_matches('#').ends_with(it)),
-            // Further in, it would change what references mean.
-            ("$id", _) => depth == 0,
             (key, _) => KNOWN.contains(&key),
         };
         if let Some((key, _)) = keys.iter().find(|pair| !is_known(pair)) {
@@ -108,10 +126,8 @@ impl<'a> Measure<'a> {
         // Older drafts ignore what stands beside a reference.
         if let Some(reference) = keys.get("$ref") {
             let to = reference.as_str().unwrap_or_default();
-            let pointer = to.strip_prefix('#').filter(|pointer| !pointer.contains('%'));
-            let target = pointer.and_then(|pointer| self.pointed(pointer));
-            let target = target.ok_or_else(|| format!("{at} has a `$ref` that the check cannot follow"))?;
-            return self.schema(target, to, depth + 1);
+            let target = target(self.root, to).ok_or_else(|| format!("{at} has a `$ref` that is no text"))?;
+            return self.schema(target, to);
         }
         let mut bounds = Vec::new();
         bounds.extend(keys.get("const").map(|value| Ok(size(value))));
@@ -120,7 +136,7 @@ impl<'a> Measure<'a> {
         for key in ["anyOf", "oneOf", "allOf"] {
             let Some(parts) = listed(key).filter(|parts| !parts.is_empty()) else { continue };
             let each = parts.iter().enumerate();
-            let each = each.map(|(place, part)| self.schema(part, &format!("{at}/{key}/{place}"), depth + 1));
+            let each = each.map(|(place, part)| self.schema(part, &format!("{at}/{key}/{place}")));
             match key {
                 "allOf" => bounds.extend(each),
                 _ => bounds.push(largest(each)),
@@ -128,13 +144,13 @@ impl<'a> Measure<'a> {
         }
         if let Some(types) = keys.get("type") {
             let types = types.as_array().map_or(std::slice::from_ref(types), Vec::as_slice);
-            bounds.push(largest(types.iter().map(|name| self.typed(name.as_str(), keys, at, depth))));
+            bounds.push(largest(types.iter().map(|name| self.typed(name.as_str(), keys, at))));
         }
         let tightest = bounds.iter().flatten().min().copied().map(Ok);
         tightest.or(bounds.pop()).unwrap_or_else(|| Err(format!("{at} needs `type`, `enum` or `const`")))
     }
 
-    fn typed(&mut self, name: Option<&str>, keys: &Map<String, Value>, at: &str, depth: usize) -> Bound {
+    fn typed(&self, name: Option<&str>, keys: &Map<String, Value>, at: &str) -> Bound {
         let needs = |what: &str| format!("{at} needs {what}");
         let count = |key| keys.get(key).and_then(Value::as_u64).ok_or_else(|| needs(&format!("`{key}`")));
         let limit = |names: [&str; 2]| names.iter().find_map(|key| keys.get(*key)?.as_f64());
@@ -149,7 +165,7 @@ impl<'a> Measure<'a> {
             }
             Some("array") => {
                 let items = keys.get("items").ok_or_else(|| needs("`items`"))?;
-                let each = self.schema(items, &format!("{at}/items"), depth + 1)?;
+                let each = self.schema(items, &format!("{at}/items"))?;
                 count("maxItems")?.saturating_mul(each.saturating_add(1)).saturating_add(2)
             }
             Some("object") => {
@@ -158,7 +174,7 @@ impl<'a> Measure<'a> {
                 }
                 let mut sum = 2u64;
                 for (key, part) in keys.get("properties").and_then(Value::as_object).into_iter().flatten() {
-                    let value = self.schema(part, &format!("{at}/properties/{key}"), depth + 1)?;
+                    let value = self.schema(part, &format!("{at}/properties/{key}"))?;
                     sum = sum.saturating_add(value).saturating_add(size(&key.as_str().into()) + 2);
                 }
                 sum

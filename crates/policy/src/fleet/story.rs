@@ -61,6 +61,11 @@ impl Graph<'_> {
                 }
             });
         }
+        let is_copy =
+            |place: usize| self.copies.values().any(|git| self.places.0[place].top.starts_with(git));
+        if let Some(first) = steps.first_mut().filter(|_| self.place_at(start).is_some_and(is_copy)) {
+            first.text += ", where git keeps a copy";
+        }
         steps
     }
 
@@ -105,6 +110,7 @@ impl Graph<'_> {
         match door.key {
             "fs_write" => format!("writes it to {name}{}", self.within(door, place)),
             "home" => format!("leaves it in {name}"),
+            "output" => format!("prints it, and the fleet's output goes to {name}"),
             _ => format!("sends it to {name}{}", self.through(door, &name)),
         }
     }

@@ -124,7 +124,11 @@ fn member(table: &Field, loaded: &mut BTreeMap<PathBuf, Policy>) -> Result<Membe
 
 fn enlist(policy: &mut Policy) {
     policy.in_fleet = true;
-    policy.delegates.iter_mut().for_each(|child| enlist(&mut child.policy));
+    for child in &mut policy.delegates {
+        // As it will run, since the name decides its persistent home.
+        child.policy.agent.name.get_or_insert_with(|| format!("delegates.{}", child.name));
+        enlist(&mut child.policy);
+    }
 }
 
 fn limits(table: &Field) -> Result<FleetLimits, Error> {

@@ -33,6 +33,7 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
         flow: _,
         leak: _,
         in_fleet: _,
+        others_write: _,
     } = policy;
     // These stay inside the box. The command's program counts as a path and as a program.
     let Agent {
