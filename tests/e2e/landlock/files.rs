@@ -27,6 +27,15 @@ fn modes_owners_times_and_attributes_change_only_in_writable_places() {
 }
 
 #[test]
+fn no_file_outside_opens_even_for_neither_reading_nor_writing() {
+    let host = Host::new();
+    let file = host.write("../outside/file", "text");
+    all_are(host.control(&["no_access", &file]), &["ok"]);
+    all_are(host.probe(&[], &["no_access", &file]), &["EACCES", "ENOSYS"]);
+    assert_eq!(host.denials(), ["syscall:open(ioctl only)"]);
+}
+
+#[test]
 fn its_home_and_scratch_space_are_its_own() {
     let host = Host::new();
     let (key, notes) = (host.write("../home/.ssh/key", "key"), host.write("../home/notes/a", "noted\n"));

@@ -249,6 +249,18 @@ def flags(path: str) -> Probes:
     return {"flags": lambda: fcntl.ioctl(file, 0x40086602, fcntl.ioctl(file, 0x80086601, bytes(8)))}
 
 
+def no_access(path: str) -> Probes:
+    """Opens for neither reading nor writing."""
+    name, how, at = os.fsencode(path), struct.pack("QQQ", 3, 0, 0), os.open("/usr", os.O_PATH)
+    probes: Probes = {
+        "openat": lambda: os.open(path, 3, dir_fd=at),
+        "openat2": lambda: checked(libc.syscall(437, at, name, how, ctypes.c_size_t(len(how)))),
+    }
+    if os.uname().machine == "x86_64":
+        probes["open"] = lambda: checked(libc.syscall(2, name, 3))
+    return probes
+
+
 def subvolumes() -> Probes:
     folder = os.open("/usr", os.O_RDONLY)
     calls = (0x01, 0x0E, 0x0F, 0x17, 0x18, 0x3F)

@@ -61,6 +61,8 @@ const BARE: &[Group] = &[
     never("it would change a process outside the box", &["other_process"]),
     // Archivers restore these flags if they can.
     probe("it changes a file that is open only for reading", &["ioctl(file flags)"]),
+    never("Landlock does not check an open that neither reads nor writes", &["open(ioctl only)"]),
+    probe("the filter cannot see its flags; programs fall back on an older call", &["openat2"]),
 ];
 
 fn in_force(nested: Nested, backend: Backend) -> impl Iterator<Item = &'static Group> {

@@ -41,6 +41,9 @@ const UNIX: u32 = libc::AF_UNIX as u32;
 /// The bits that every kind of socket but a stream has one of.
 const NOT_STREAM: u32 = 0xe;
 const IOPRIO_WHO_PROCESS: u32 = 1;
+/// Both together ask for neither. Such an open still starts a device, and lets its caller take a lease.
+const WRITE_ONLY: u32 = libc::O_WRONLY as u32;
+const READ_WRITE: u32 = libc::O_RDWR as u32;
 
 pub(super) const GROUPS: &[Group] = &[
     Group {
@@ -94,6 +97,21 @@ pub(super) const GROUPS: &[Group] = &[
             ("ioctl(file flags)", ioctl, &[Is(1, 0x5000_943f)]),
             ("ioctl(file flags)", file_setattr, &[]),
         ],
+        ..GROUP
+    },
+    Group {
+        reason: "Landlock does not check an open that neither reads nor writes",
+        errno: libc::EACCES,
+        sometimes: &[
+            ("open(ioctl only)", open, &[AnyBit(1, WRITE_ONLY), AnyBit(1, READ_WRITE)]),
+            ("open(ioctl only)", openat, &[AnyBit(2, WRITE_ONLY), AnyBit(2, READ_WRITE)]),
+        ],
+        ..GROUP
+    },
+    Group {
+        reason: "the filter cannot see its flags; programs fall back on an older call",
+        errno: ENOSYS,
+        always: &[openat2],
         ..GROUP
     },
 ];
