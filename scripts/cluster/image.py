@@ -13,7 +13,7 @@ import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
-PROGRAMS = ["/usr/bin/python3", "/usr/bin/git", "/usr/bin/curl"]
+PROGRAMS = ["/usr/bin/env", "/usr/bin/python3", "/usr/bin/git", "/usr/bin/curl"]
 UNUSED = {"test", "config", "ensurepip", "lib2to3", "pydoc_data", "distutils"}
 
 
@@ -44,7 +44,6 @@ def layer(busybox: str) -> bytes:
         add(archive, "bin/busybox", Path(busybox).read_bytes())
         for applet in set(applets) - {"busybox"}:
             add(archive, f"bin/{applet}", link="busybox")
-        add(archive, "usr/bin/env", link="/bin/busybox")
         for path in sorted(paths):
             # Compiled modules count only while their sources keep their times.
             entry = tarfile.TarInfo(str(path).lstrip("/"))

@@ -17,21 +17,27 @@ mod runs;
 #[path = "../e2e/support/mod.rs"]
 mod support;
 
+use std::any::Any;
 use std::ops::Deref;
+use std::sync::RwLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use support::{Cmd, World};
+use support::{Cmd, PATIENCE, World};
 
 const IMAGE: &str = "localhost/agent:1";
 /// In a pod, ports 8001 to 8008 of this address lead to the tests' loopback.
 const SERVERS: &str = "192.0.2.1";
 
+/// The tests share the node, but for one that fills it.
+static NODE: RwLock<()> = RwLock::new(());
+
 /// A world with a namespace of its own, which enforces the restricted profile.
 struct Site {
     world: World,
     namespace: String,
+    _turn: Box<dyn Any>,
 }
 
 impl Deref for Site {
@@ -44,18 +50,37 @@ impl Deref for Site {
 
 impl Site {
     fn new() -> Site {
+        Site::with(Box::new(NODE.read()))
+    }
+
+    fn alone() -> Site {
+        Site::with(Box::new(NODE.write()))
+    }
+
+    fn with(turn: Box<dyn Any>) -> Site {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let namespace = format!("test-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        let site = Site { world: World::new(), namespace };
+        let site = Site { world: World::new(), namespace, _turn: turn };
         let labels =
             "{pod-security.kubernetes.io/enforce: restricted, pod-security.kubernetes.io/warn: restricted}";
         site.create(&format!("kind: Namespace\nmetadata: {{name: {}, labels: {labels}}}", site.namespace));
-        site.kubectl(&["wait", "--for=create", "serviceaccount/default", "--timeout=80s"]).ok();
+        site.kubectl(&["wait", "--for=create", "serviceaccount/default", "--timeout=500s"]).ok();
         site
     }
 
     fn create(&self, object: &str) {
         self.kubectl(&["create", "-f", "-"]).stdin(format!("apiVersion: v1\n{object}")).ok();
+    }
+
+    fn allow_no_pods(&self) {
+        self.create("kind: ResourceQuota\nmetadata: {name: none}\nspec: {hard: {pods: 0}}");
+        self.kubectl(&[
+            "wait",
+            "--for=jsonpath={.status.used.pods}=0",
+            "resourcequota/none",
+            "--timeout=500s",
+        ])
+        .ok();
     }
 
     fn connected(&self, command: Cmd) -> Cmd {
@@ -119,7 +144,7 @@ fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < Duration::from_secs(300), "timed out waiting for {what}");
+        assert!(start.elapsed() < PATIENCE, "timed out waiting for {what}");
         std::thread::sleep(Duration::from_secs(1));
     }
 }

@@ -32,7 +32,8 @@ pub const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 /// The system's Python, for probes. `python3` on the `PATH` may be a toolchain manager's slow shim.
 pub const PYTHON: &str = "/usr/bin/python3";
 /// How long anything may take. It only ends a test that hangs, so it suits a very busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration =
+    Duration::from_secs(if matches!(env!("CARGO_CRATE_NAME").as_bytes(), b"cluster") { 600 } else { 90 });
 
 /// Whether `scripts/test-landlock` runs this test.
 pub fn on_landlock() -> bool {
