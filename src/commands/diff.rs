@@ -148,6 +148,8 @@ pub fn ended(name: &str, caller: &Caller) -> Result<Run> {
         let id = run.id();
         return Err(Error::new(format!("run {id} is still running"))
             .hint(format!("wait for it, or end it with `stockade stop {id}`")));
+    } else if run.detached_file().exists() {
+        return Err(stockade_record::Error::Detached(run.id().to_owned()).into());
     }
     Ok(run)
 }

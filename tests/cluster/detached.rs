@@ -12,8 +12,9 @@ fn detached_runs_are_collected_later_with_all_that_they_made() {
     };
     let ids = [start(0), start(5)];
     assert!(site.runs().iter().all(|run| run["state"] == "detached"));
-    site.stockade(&["diff", &ids[0]]).output().code(2).stderr_has("stockade collect");
-    site.stockade(&["receipt", &ids[0]]).output().code(2).stderr_has("stockade collect");
+    for verb in ["diff", "apply", "discard", "receipt"] {
+        site.stockade(&[verb, &ids[0]]).output().code(2).stderr_has("stockade collect");
+    }
     site.stockade(&["prune", "--all"]).ok();
     for (id, number) in ids.iter().zip([0, 5]) {
         // The run keeps its own cluster and namespace.

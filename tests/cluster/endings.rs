@@ -1,9 +1,21 @@
 //! Runs that do not start, or are cut short.
 
-use crate::support::Signal;
+use rustix::process::{Pid, kill_process};
+
+use crate::support::{Running, Signal};
 use crate::{IMAGE, Site, eventually};
 
 const WAITS: &str = "echo half >made; echo started; sleep 1000";
+
+/// The process that carries a run's stream, or watches for its pod.
+fn kubectl_of(run: &Running) -> i32 {
+    let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
+    let is_stream = |pid: &&str| {
+        let words = std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        words.contains("--stdin") || words.contains("--watch")
+    };
+    children.split_whitespace().find(is_stream).unwrap().parse().unwrap()
+}
 
 #[test]
 fn a_pod_deleted_in_mid_run_is_reported_with_its_record_so_far() {
@@ -83,7 +95,7 @@ fn a_broken_connection_is_made_anew_and_loses_nothing() {
     let mut run = site.run(&["--quiet"], &["cat"]).spawn();
     for round in 0..3 {
         run.send(&format!("{round}\n")).expect(&format!("{round}\n"));
-        site.host(&["pkill", "-KILL", "--parent", &run.pid().to_string(), "--exact", "kubectl"]).ok();
+        kill_process(Pid::from_raw(kubectl_of(&run)).unwrap(), Signal::KILL).unwrap();
     }
     run.send("end\n");
     run.finish().code(0).stdout_is("0\n1\n2\nend\n");
@@ -106,12 +118,53 @@ fn a_pod_that_cannot_start_says_why_and_leaves_nothing() {
     run(IMAGE).output().code(125).stderr_has("does not admit the pod").stderr_has("maximum memory usage");
     site.kubectl(&["delete", "limitrange", "small"]).ok();
 
-    site.create("kind: ResourceQuota\nmetadata: {name: none}\nspec: {hard: {pods: 0}}");
-    site.kubectl(&["wait", "--for=jsonpath={.status.used.pods}=0", "resourcequota/none"]).ok();
+    site.allow_no_pods();
     let mut waiting = run(IMAGE).under(&["sh", "-c", "exec \"$@\" 2>&1", "-"]).spawn();
     waiting.expect("waits for room on the cluster: exceeded quota");
+    let watcher = format!("/proc/{}/exe", kubectl_of(&waiting));
     waiting.signal(Signal::INT);
     waiting.finish().code(130);
+    eventually("kubectl to end", || std::fs::read_link(&watcher).err());
     assert_eq!(site.runs().len(), 0);
+    site.is_cleaned_up();
+}
+
+#[test]
+fn a_job_past_its_deadline_is_reported_with_its_changes() {
+    let site = Site::new();
+    let mut run = site.sh(&["--timeout", "5000"], WAITS).spawn();
+    run.expect("started");
+    let job = site.kubectl(&["get", "jobs", "-o", "json"]).ok().json()["items"][0].clone();
+    assert!(job["spec"]["activeDeadlineSeconds"].as_u64().unwrap() >= 5600);
+    let name = job["metadata"]["name"].as_str().unwrap();
+    site.kubectl(&["patch", "job", name, "--patch", r#"{"spec": {"activeDeadlineSeconds": 1}}"#]).ok();
+    run.finish().code(125).stderr_has("the Job's deadline");
+    assert!(site.changes("last").contains("+half"));
+    site.is_cleaned_up();
+}
+
+#[test]
+fn a_fleet_that_is_stopped_or_killed_leaves_nothing() {
+    let site = Site::new();
+    site.write("one.toml", "agent.command = ['sh', '-c', 'echo started; sleep 1000']");
+    site.write("fleet.toml", "agents.one.config = 'one.toml'");
+    let fleet = || {
+        let fleet =
+            site.stockade(&["fleet", "run", "fleet.toml", "--backend", "kubernetes", "--image", IMAGE]);
+        fleet.under(&["sh", "-c", "exec \"$@\" 2>&1", "-"]).spawn()
+    };
+    let mut run = fleet();
+    run.expect("started");
+    run.signal(Signal::KILL);
+    eventually("the agent's record", || {
+        site.runs().iter().any(|run| run["state"] == "stopped").then_some(())
+    });
+    site.is_cleaned_up();
+
+    site.allow_no_pods();
+    let mut run = fleet();
+    run.expect("waits for room on the cluster");
+    run.signal(Signal::INT);
+    run.finish().code(130);
     site.is_cleaned_up();
 }

@@ -11,6 +11,8 @@ fn hidden_files_and_keys_are_out_of_the_programs_reach() {
     site.write(".env", "a private text\n");
     site.write("key", KEY);
     site.write("../notes/today", "a note\n");
+    let login = site.kubectl(&["config", "view", "--raw"]).ok().stdout;
+    let login = site.write("../notes/login", format!("# a private text\n{login}"));
     site.symlink(&site.write("../outside/file", "a private text\n"), "link");
     site.manifest(
         r#"
@@ -20,10 +22,15 @@ fn hidden_files_and_keys_are_out_of_the_programs_reach() {
         secrets.TOKEN = { from = "file:work/key", hosts = ["api.test"] }
         "#,
     );
-    let script = "cat shown ../notes/today .env key link /proc/[0-9]*/environ; env; ls /.stockade/ /.stockade-*/; \
+    let script = "cat shown ../notes/* .env key link /proc/[0-9]*/environ; env; ls /.stockade/ /.stockade-*/; \
         cat /.stockade/journal; echo x >>/.stockade/inbox || echo no inbox; echo x >../notes/today || echo read-only; \
         kill -0 1 || echo no signal; echo x >.env; echo started; read -r word";
-    let mut run = site.sh(&[], script).env("PASSED", "yes").env("UNPASSED", "a private text").spawn();
+    let mut run = site
+        .sh(&[], script)
+        .env("KUBECONFIG", &login)
+        .env("PASSED", "yes")
+        .env("UNPASSED", "a private text")
+        .spawn();
     run.expect("started");
 
     // The pod as its administrator sees it.
@@ -66,4 +73,34 @@ fn only_a_declared_address_is_reached() {
     site.sh(&["--host", &address], &script).ok().stdout_is("servedserved");
     site.sh(&[], &script).ok().stdout_lacks("served");
     assert_eq!(site.denials(), [format!("host:{address}")]);
+}
+
+#[test]
+fn a_tools_code_cannot_be_changed_or_moved_aside() {
+    let site = Site::new();
+    site.write("tools/own/server.py", "");
+    site.write("tools/other", "");
+    let notes = site.write("../notes/today", "a private text");
+    site.manifest(
+        r#"
+        capabilities.fs_write = ["work"]
+        policy.on_denial = "warn"
+        tools.own = { command = ["python3", "work/tools/own/server.py"], capabilities.fs_read = ["work/tools/own", "notes"] }
+        "#,
+    );
+    let script = format!(
+        "echo x >tools/own/server.py || echo unchanged; mv tools aside || echo unmoved; \
+         cat {notes} /.stockade-files{notes}; python3 -c 'import os; os.rename(\"tools/other\", \"other\")'"
+    );
+    site.sh(&[], &script).ok().stdout_is("unchanged\nunmoved\n").stderr_has("holds 2 changes");
+}
+
+#[test]
+fn ask_holds_a_program_by_the_file_that_the_image_has() {
+    let site = Site::new();
+    site.manifest("policy = { ask = ['exec:true'], ask_timeout_sec = 0 }");
+    // There `true` is a link to busybox.
+    let script = "import os; os.execv('/bin/busybox', ['true'])";
+    site.run(&[], &["python3", "-c", script]).output().code(1).stderr_has("PermissionError");
+    assert_eq!(site.denials(), ["exec:/bin/busybox"]);
 }

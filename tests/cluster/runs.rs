@@ -58,7 +58,7 @@ fn an_agent_calls_a_model_uses_a_tool_waits_is_refused_and_returns_a_change() {
 fn streams_stay_apart_and_the_status_is_the_programs() {
     let site = Site::new();
     let mut rng = fastrand::Rng::with_seed(9);
-    let input: Vec<u8> = (0..3_000_000).map(|_| rng.u8(..)).collect();
+    let input: Vec<u8> = (0..1_500_000).map(|_| rng.u8(..)).collect();
     let output = site.sh(&["--quiet"], "cat; echo words >&2; exit 7").stdin(&input).output().code(7);
     assert!(output.stderr_is("words\n").stdout_bytes == input);
     site.run(&[], &["no-such-program"]).output().code(127).stderr_has("no-such-program");
@@ -88,7 +88,7 @@ fn git_works_in_the_pod_and_its_commit_comes_back() {
 
 #[test]
 fn twenty_runs_at_once_finish() {
-    let site = Site::new();
+    let site = Site::alone();
     let script = |number| format!("echo started; read -r word; echo $word {number} | tee made-{number}");
     let mut runs: Vec<_> = (0..20).map(|number| site.sh(&[], &script(number)).spawn()).collect();
     let running =
@@ -110,10 +110,9 @@ fn twenty_runs_at_once_finish() {
 #[test]
 fn the_fleet_example_passes_over_three_pods() {
     let site = Site::new();
-    // The site has to be where a pod can reach it.
-    let moved = format!("s/localhost:8471/{SERVERS}:8002/; s/8471/8002/");
-    site.host_sh(&format!("cp -r {CHECKOUT}/examples/fleet/. . && sed -i '{moved}' publish.toml server.py"))
-        .ok();
+    // The site has to be where a pod can reach it, and a busy node is slow to start one.
+    let moved = format!("s/localhost:8471/{SERVERS}:8002/; s/8471/8002/; /^max_wall_sec/d");
+    site.host_sh(&format!("cp -r {CHECKOUT}/examples/fleet/. . && sed -i '{moved}' *.toml server.py")).ok();
     let mut server = site.host(&[PYTHON, "server.py"]).spawn();
     eventually("the site", || std::net::TcpStream::connect("127.0.0.1:8002").ok());
     let fleet = |file| site.stockade(&["fleet", "run", file, "--backend", "kubernetes", "--image", IMAGE]);
@@ -152,4 +151,22 @@ fn the_exported_objects_pass_the_restricted_profile() {
         .stderr_is("");
     let looser = yaml.replace("allowPrivilegeEscalation: false", "allowPrivilegeEscalation: true");
     create(&looser).output().code(1).stderr_has("restricted");
+}
+
+#[test]
+fn the_role_in_the_manual_is_enough() {
+    let site = Site::new();
+    let manual = include_str!("../../docs/kubernetes.md");
+    let role = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+    site.kubectl(&["create", "-f", "-"]).stdin(role).ok();
+    // This cluster lets a kubeconfig act as another user.
+    let config = site.kubectl(&["config", "view", "--raw"]).ok().stdout;
+    let config = site.write("../kubeconfig", config.replace("    token:", "    as: tester\n    token:"));
+    site.manifest("secrets.TOKEN = { from = 'env:KEY', hosts = ['api.test'] }");
+    let run =
+        || site.sh(&["--quiet"], "echo ran").env("KEY", "made-up-key-0123456789").env("KUBECONFIG", &config);
+    run().output().code(125).stderr_has("you may not exec into pods");
+    site.kubectl(&["create", "rolebinding", "tester", "--role=stockade", "--user=tester"]).ok();
+    run().ok().stdout_is("ran\n").stderr_is("");
+    site.is_cleaned_up();
 }

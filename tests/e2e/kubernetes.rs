@@ -95,6 +95,19 @@ fn what_a_pod_cannot_honour_is_refused_by_name() {
     let file = world.manifest(format!("{tool}fs_write = ['work']\nfs_hide = ['work/private']"));
     let export = world.stockade(&["export", "kubernetes", "--image", "agent:1", "--config", &file]);
     export.output().code(2).stderr_has("private in `fs_hide`");
+    let export = |manifest: &str| {
+        let file = world.manifest(manifest);
+        world.stockade(&["export", "kubernetes", "--image", "agent:1", "--config", &file])
+    };
+    export("policy.ask = ['exec:/bin/sh']").output().code(2).stderr_has("in `ask`");
+    world.symlink("/bin/sh", "deploy");
+    export("capabilities.fs_write = ['work']\npolicy.ask = ['exec:sh', 'exec:work/deploy']").ok();
+    world.write("own/server.py", "");
+    world.symlink("own", "link");
+    export("capabilities.fs_write = ['work']\ntools.own.command = ['python3', 'work/link/server.py']")
+        .output()
+        .code(2)
+        .stderr_has("cannot hold a link in place");
     world.write("one.toml", "agent.command = ['true']");
     let fleet = world.write("fleet.toml", "agents.one.config = 'one.toml'\nlimits.max_steps = 5");
     world

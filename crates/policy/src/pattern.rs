@@ -143,6 +143,14 @@ impl Pattern {
         }
     }
 
+    /// Of an `exec:` pattern that does not look everywhere: what holds all that it names.
+    pub(crate) fn program_folder(&self) -> Option<&Path> {
+        match &self.target {
+            Target::Path { base, .. } if self.kind == "exec" && base.parent().is_some() => Some(base),
+            _ => None,
+        }
+    }
+
     pub(crate) fn of_program(path: PathBuf) -> Pattern {
         Pattern { kind: "exec", target: Target::Path { base: path, glob: String::new() } }
     }

@@ -57,5 +57,5 @@ pub use probe::{Layer, LayerState, apparmor_profile, layers, probe, probe_bare};
 pub use running::{Happening, Interrupt, Outcome, Running, Status};
 pub use screen::{Notice, Screen};
 pub use signals::EndSignals;
-pub use sys::{configure_c_library, peer_of, unblock_signals_in};
+pub use sys::{configure_c_library, end_with_this_thread, peer_of, unblock_signals_in};
 pub use usage::{Meter, Usage};

@@ -175,6 +175,13 @@ pub fn unblock_signals_in(command: &mut Command) {
     unsafe { command.pre_exec(unblock) };
 }
 
+/// Has the kernel kill the child when the thread that starts it ends.
+pub fn end_with_this_thread(command: &mut Command) {
+    let ask = || Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?);
+    // SAFETY: it is one system call, which allocates nothing and takes no lock.
+    unsafe { command.pre_exec(ask) };
+}
+
 /// A descriptor from which blocked `signals` are read with [`next_signal`].
 pub(crate) fn signalfd(signals: &[Signal]) -> io::Result<OwnedFd> {
     // SAFETY: the set is valid, and -1 asks for a new descriptor.

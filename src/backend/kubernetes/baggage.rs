@@ -19,6 +19,8 @@ const NEVER_PASSED: [&str; 4] = ["HOME", "PATH", "XDG_STATE_HOME", "XDG_CONFIG_H
 
 pub struct Baggage {
     pub luggage: Luggage,
+    /// Folders that must not be renamed, as what is read-only in them would go along. Outermost first.
+    pub pins: Vec<PathBuf>,
     pub warnings: Vec<String>,
     /// Where the program starts, if that is granted.
     cwd: Option<PathBuf>,
@@ -46,8 +48,14 @@ pub fn survey(policy: &Policy, caller: &Caller, purpose: Purpose) -> Result<Surv
     let (uid, gid) = stockade_sandbox::box_ids();
     let mut survey = stockade_host::survey(all, caller, uid, gid, purpose)?;
     // For the guards on the tools' code. What else it finds is about this machine's programs.
-    let warnings = survey.warnings.clone();
+    let (warnings, mut pins) = (survey.warnings.clone(), std::mem::take(&mut survey.rules.view.pins));
     tools::foresee(&mut survey, caller)?;
+    if let Some(link) = survey.rules.view.pins.iter().find(|pin| pin.is_symlink()) {
+        let key = format!("the guard on the link {}, which leads to a tool's code", link.display());
+        return Err(cannot_enforce(policy, &key, "a pod cannot hold a link in place")
+            .hint("name that code by its real path"));
+    }
+    survey.rules.view.pins.append(&mut pins);
     survey.warnings = warnings;
     Ok(survey)
 }
@@ -123,6 +131,12 @@ impl Baggage {
                 "grant it, or do not watch it",
             );
         }
+        let is_sent = |path: &Path| luggage.places().any(|(place, _)| path.starts_with(place));
+        if let Some(entry) = policy.asked_by_path_outside(is_sent, caller) {
+            let key = format!("{} in `ask` ({})", entry.value, entry.origin);
+            return Err(cannot_enforce(policy, &key, "the image may have that program at another path")
+                .hint("name the program without its folder, as in exec:git"));
+        }
         // The image may have what this machine lacks.
         let mut warnings = survey.warnings.clone();
         warnings.retain(|warning| !warning.ends_with("does not exist, and is skipped"));
@@ -134,7 +148,8 @@ impl Baggage {
             _ => Vec::new(),
         };
         let cwd = Some(real(&caller.cwd)).filter(|cwd| goes(cwd));
-        Ok(Baggage { luggage, warnings, cwd, git_settings })
+        let pins = view.pins.iter().filter(|pin| !pin.is_symlink() && is_open(pin)).cloned().collect();
+        Ok(Baggage { luggage, pins, warnings, cwd, git_settings })
     }
 
     pub fn ticket(
@@ -193,9 +208,13 @@ fn for_pod(policy: &mut Policy, names: &mut Vec<String>) {
 
 /// The pod has the files at their real paths, and none of the links that lead there.
 fn settle(own: &mut Capabilities) {
+    // What is a link here may be a file in the image.
+    let links: Vec<_> =
+        own.fs_hide.iter().filter(|grant| real(&grant.value) != grant.value).cloned().collect();
     for grant in own.fs_read.iter_mut().chain(&mut own.fs_write).chain(&mut own.fs_hide) {
         grant.value = real(&grant.value);
     }
+    own.fs_hide.extend(links);
 }
 
 fn real(path: &Path) -> PathBuf {

@@ -118,7 +118,8 @@ fn take_up(
     let writer = store.resume(run, stored.max_record_bytes)?;
     let holding = Holding::resume(run.folder())?;
     Launch::done(pod.clone()).obey_signals(&line, Mode::Collect)?;
-    let mirror = Mirror::new(store, writer, stored.max_record_bytes, line.clone());
+    let mirror =
+        Mirror::new(store, writer, stored.max_record_bytes, line.clone(), None, run.overview().start);
     let (outputs, max_bytes) = (outputs()?, stored.max_changed_bytes);
     Ok(Follower { pod, line, mirror, holding, outputs, mode: Mode::Collect, max_bytes, quiet })
 }

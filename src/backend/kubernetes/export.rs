@@ -37,7 +37,7 @@ pub fn export(args: Export, caller: &Caller) -> Result<u8> {
     baggage.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     let keys = policy.key_sources().map(|(source, _)| (handed_as(source), ""));
     let mut all = objects::owned(RUN, None, &policy, keys.collect());
-    all.insert(0, objects::job(RUN, &policy, &baggage.luggage, policy.key_sources().next().is_some())?);
+    all.insert(0, objects::job(RUN, &policy, &baggage, policy.key_sources().next().is_some())?);
     match args.json {
         true => output::json(&objects::list(all))?,
         false => {

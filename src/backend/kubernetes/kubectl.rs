@@ -120,15 +120,24 @@ impl Kubectl {
     }
 
     /// In a group of its own, so that Ctrl-C reaches only us.
+    fn apart(&self, words: &[&str]) -> Command {
+        let mut command = self.command(words);
+        command.stdin(Stdio::piped()).process_group(0);
+        command
+    }
+
+    /// For a stream, which would never end by itself. It dies with the calling thread.
     pub fn spawn(&self, words: &[&str]) -> io::Result<std::process::Child> {
-        self.command(words).stdin(Stdio::piped()).process_group(0).spawn()
+        let mut command = self.apart(words);
+        stockade_sandbox::end_with_this_thread(&mut command);
+        command.spawn()
     }
 
     /// One request. `input` is the only way that a key takes.
     pub fn ask(&self, words: &[&str], input: &[u8]) -> Result<String> {
         // With any such flag, kubectl in a pod no longer turns to its service account.
         let timeout = self.cluster.context.is_some().then_some(TIMEOUT);
-        let mut child = self.spawn(&[words, timeout.as_slice()].concat())?;
+        let mut child = self.apart(&[words, timeout.as_slice()].concat()).spawn()?;
         // If it ends without reading, it says why.
         let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input));
         let output = child.wait_with_output()?;

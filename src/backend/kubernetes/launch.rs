@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::Signal;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Signal, set_parent_process_death_signal};
 use serde_json::{Value, json};
 use stockade_policy::{KeySource, Policy};
 use stockade_sandbox::EndSignals;
@@ -22,6 +23,7 @@ use super::pod;
 use super::wire::{self, KEPT, Ticket, Up};
 use crate::error::{Error, Result};
 use crate::output;
+use crate::run::ERROR;
 use crate::run::sources::handed_as;
 
 /// How often the events of a Job that has no pod are read.
@@ -111,6 +113,20 @@ impl Launch {
         Ok(())
     }
 
+    /// Until the pod has started, a fleet's hub can only say that the fleet is over. So does its death.
+    pub fn obey_hub(&self, link: File) -> Result<()> {
+        let launch = self.clone();
+        thread::Builder::new().name("hub".into()).spawn(move || {
+            let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&link, PollFlags::IN)], None));
+            let state = lock(&launch.state);
+            if state.0 != Stage::Started {
+                launch.remove(&state);
+                std::process::exit(ERROR.into());
+            }
+        })?;
+        Ok(set_parent_process_death_signal(None)?)
+    }
+
     pub fn abandon(&self) {
         self.remove(&lock(&self.state));
     }
@@ -135,7 +151,7 @@ impl Launch {
         let (mut pod, job) = {
             let mut state = lock(&self.state);
             let pod = &mut state.1;
-            let job = objects::job(&pod.run, policy, &baggage.luggage, !keys.is_empty())?.to_string();
+            let job = objects::job(&pod.run, policy, baggage, !keys.is_empty())?.to_string();
             let job = pod.kubectl.ask(&["create", "--filename=-", "--output=json"], job.as_bytes());
             let job: Value = serde_json::from_str(&job.map_err(|cause| refused("the Job", cause))?)?;
             pod.kubectl.cluster.namespace = Some(text(&job, "/metadata/namespace").to_owned());

@@ -18,7 +18,6 @@ use crate::run::desk::wire::{Reply, Request, SOCKET};
 const MAX_RUNS: usize = 4096;
 /// Each of these holds three descriptors.
 const MAX_OPEN: usize = 200;
-const LAYERS: [&str; 2] = ["pod", "network-policy"];
 
 pub struct Mirror {
     store: Store,
@@ -27,6 +26,9 @@ pub struct Mirror {
     children: BTreeMap<String, Option<Record>>,
     max_bytes: u64,
     line: Line,
+    parent: Option<String>,
+    /// By this machine's clock, which `last` goes by. No event is older, or newer than now.
+    began: Timestamp,
     pub summary: Summary,
     /// The pod's own `exit` event. It waits here, as the changes are recorded before it.
     pub exit: Option<Exit>,
@@ -46,7 +48,14 @@ struct Record {
 }
 
 impl Mirror {
-    pub fn new(store: Store, writer: Writer, max_bytes: u64, line: Line) -> Mirror {
+    pub fn new(
+        store: Store,
+        writer: Writer,
+        max_bytes: u64,
+        line: Line,
+        parent: Option<String>,
+        began: Timestamp,
+    ) -> Mirror {
         let main = Record { writer, desk: None };
         Mirror {
             store,
@@ -54,6 +63,8 @@ impl Mirror {
             children: BTreeMap::new(),
             max_bytes,
             line,
+            parent,
+            began,
             summary: Summary::default(),
             exit: None,
         }
@@ -74,13 +85,17 @@ impl Mirror {
     pub fn take(&mut self, run: &str, line: &[u8]) -> Result<()> {
         let Entry { seq, time, mut event, .. } =
             Entry::parse(line).ok_or_else(|| bad("a line that is no event"))?;
+        let time = time.min(Timestamp::now()).max(self.began);
+        event.bound();
         if event.kind == "held" && run == self.main.writer.id() || (event.kind == "start") != (seq == 1) {
             return Err(bad("an event that is out of place"));
         } else if event.kind == "start" {
             event.backend = Some("kubernetes".into());
-            event.layers.splice(..0, LAYERS.map(str::to_owned));
+            // Whether the cluster enforces the NetworkPolicy, nobody here can tell.
+            event.layers.insert(0, "pod".into());
         }
         if run == self.main.writer.id() {
+            event.parent = self.parent.clone().filter(|_| seq == 1).map(Into::into);
             self.summary.add(&event);
             if event.kind != "exit" {
                 return self.main.add(seq, time, event, &self.line);
@@ -198,4 +213,51 @@ impl Drop for Record {
 
 fn bad(what: &str) -> Error {
     Error::new(format!("the pod sent {what}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn line(seq: u64, mut event: Value) -> Vec<u8> {
+        let stamp = json!({"v": 1, "seq": seq, "time": "9000-01-01T00:00:00Z", "prev": ""});
+        event.as_object_mut().unwrap().extend(stamp.as_object().unwrap().clone());
+        event.to_string().into_bytes()
+    }
+
+    #[test]
+    fn a_pod_speaks_only_of_its_own_runs_and_within_the_bounds() {
+        let state = tempfile::tempdir().unwrap();
+        let store = Store::new(state.path());
+        let mut others = store.create(u64::MAX).unwrap();
+        others.append(&mut Event::new("start", "true")).unwrap();
+        let (other, writer) = (others.id().to_owned(), store.create(u64::MAX).unwrap());
+        drop(others);
+        let id = writer.id().to_owned();
+        let mut mirror =
+            Mirror::new(Store::new(state.path()), writer, 4 << 20, Line::new(), None, Timestamp::now());
+        let start = |parent: &str| line(1, json!({"kind": "start", "parent": parent, "backend": "native"}));
+
+        mirror.take(&id, &start(&other)).unwrap();
+        let overview = store.get(&id).unwrap().overview();
+        assert!(overview.parent.is_none() && overview.start <= Timestamp::now());
+        for (run, line, why) in [
+            (&*id, b"\xff".to_vec(), "no event"),
+            (&id, line(2, json!({"kind": "held"})), "out of place"),
+            (&id, line(2, json!({"kind": "start"})), "out of place"),
+            (&id, line(3, json!({"kind": "read"})), "a gap"),
+            (&id, line(2, json!({"kind": "exit"})), "no status"),
+            (&id, line(2, json!({"kind": "model", "endpoint": "x".repeat(1 << 20)})), "too long"),
+            (&other, start(&id), "id is taken"),
+            (&other, line(2, json!({"kind": "read"})), "not its own"),
+            ("7k3mxz", start(&other), "not its own"),
+            ("../../x", start(&id), "cannot"),
+        ] {
+            let error = mirror.take(run, &line).unwrap_err().to_string();
+            assert!(error.contains(why), "{why}: {error}");
+        }
+        assert_eq!((store.runs().unwrap().len(), mirror.main.writer.seq()), (2, 1));
+    }
 }

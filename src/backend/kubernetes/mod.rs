@@ -26,6 +26,7 @@ mod wire;
 use std::fs::File;
 use std::os::fd::AsFd;
 
+use jiff::Timestamp;
 use stockade_host::Purpose;
 use stockade_policy::{Backend, Caller};
 use stockade_record::Store;
@@ -78,12 +79,14 @@ pub fn carry_out(mut order: Order, link: Option<File>, args: run::Args, caller: 
         args.manifest.grants.warn_of_keys();
         baggage.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
     }
+    let parent = order.parent.clone();
     let ticket = baggage.ticket(&policy, order, caller, args.detach, link.is_some())?;
 
     let launch = Launch::new(kubectl, &id, &folder, args.quiet);
     let line = Line::new();
     let mode = if args.detach { Mode::Detach } else { Mode::Attached };
     launch.obey_signals(&line, mode)?;
+    link.iter().try_for_each(|link| launch.obey_hub(link.try_clone()?))?;
     let mut holding = review::hold(&survey, &folder, &made)?;
     let started = holding.send_away(&baggage.luggage).map_err(Into::into);
     let pod = match started.and_then(|()| launch.start(&policy, &baggage, &keys, &ticket)) {
@@ -100,7 +103,7 @@ pub fn carry_out(mut order: Order, link: Option<File>, args: run::Args, caller: 
         None if args.detach => line.send(&Up::Input(Vec::new())),
         None => line.feed(std::io::stdin().as_fd().try_clone_to_owned()?.into())?,
     }
-    let mirror = Mirror::new(store, writer, max_record_bytes, line.clone());
+    let mirror = Mirror::new(store, writer, max_record_bytes, line.clone(), parent, Timestamp::now());
     let outputs = if args.detach { Outputs::default() } else { Outputs::standard(link)? };
     let (max_bytes, quiet) = (limits.max_file_mb << 20, args.quiet);
     Follower { pod, line, mirror, holding, outputs, mode, max_bytes, quiet }.follow()

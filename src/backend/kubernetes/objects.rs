@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::{Value, json};
-use stockade_held::Luggage;
 use stockade_policy::Policy;
 
+use super::baggage::Baggage;
 use super::egress;
 use super::pod::{self, FILES, KEYS, OWN, PRIVATE};
 use crate::error::{Error, Result};
@@ -35,8 +35,8 @@ fn labels(run: &str) -> Value {
     json!({"app.kubernetes.io/managed-by": "stockade", RUN_LABEL: run})
 }
 
-pub fn job(run: &str, policy: &Policy, luggage: &Luggage, has_keys: bool) -> Result<Value> {
-    let limits = &policy.limits;
+pub fn job(run: &str, policy: &Policy, baggage: &Baggage, has_keys: bool) -> Result<Value> {
+    let (limits, luggage) = (&policy.limits, &baggage.luggage);
     let container = |name: &str, command: Value, mounts: Vec<Value>| {
         json!({
             "name": name,
@@ -73,12 +73,20 @@ pub fn job(run: &str, policy: &Policy, luggage: &Luggage, has_keys: bool) -> Res
     if luggage.places().all(|(path, _)| path != Path::new("/tmp")) {
         agents.push(mount("tmp", "/tmp"));
     }
-    for (path, writable) in luggage.places() {
+    let mut mount_files = |below: &str, path: &Path, writable: bool| -> Result<()> {
         let at = path.to_str().filter(|at| !at.starts_with(OWN)).ok_or_else(|| {
             Error::new(format!("a pod cannot have {} as a mount point", path.display())).hint("rename it")
         })?;
         let inside = at.trim_start_matches('/');
+        let at = format!("{below}{at}");
         agents.push(json!({"name": "files", "mountPath": at, "subPath": inside, "readOnly": !writable}));
+        Ok(())
+    };
+    luggage.places().try_for_each(|(path, writable)| mount_files("", path, writable))?;
+    // The kernel moves no folder that is a mount point anywhere. Where the program looks, renames still cross it.
+    baggage.pins.iter().try_for_each(|pin| mount_files(FILES, pin, false))?;
+    if !baggage.pins.is_empty() {
+        agents.push(json!({"name": "files", "mountPath": FILES, "readOnly": true}));
     }
     let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
     Ok(json!({

@@ -1,6 +1,6 @@
 //! Reads the lists of subjects in `ask` and `[flow]`, and finds on disk what they name.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::field::Field;
 use super::values;
@@ -79,6 +79,26 @@ fn add_real_programs(ask: &mut Vec<Grant<Pattern>>, caller: &Caller) {
     };
     for (pattern, origin) in ask.iter().filter_map(real).flatten().collect::<Vec<_>>() {
         values::add(ask, pattern, origin);
+    }
+}
+
+impl Policy {
+    /// For a machine other than the one that read the manifest: has `ask` name that one's programs too.
+    pub fn locate_programs(&mut self, caller: &Caller) {
+        add_real_programs(&mut self.ask, caller);
+    }
+
+    /// An `exec:` entry of `ask` that was written as a path which is not `shared` with such a machine.
+    /// The links in that path were followed here, so it may name nothing there.
+    pub fn asked_by_path_outside(
+        &self,
+        shared: impl Fn(&Path) -> bool,
+        caller: &Caller,
+    ) -> Option<&Grant<Pattern>> {
+        let mut sound = self.ask.clone();
+        sound.retain(|entry| entry.value.program_folder().is_none_or(&shared));
+        add_real_programs(&mut sound, caller);
+        self.ask.iter().find(|entry| sound.iter().all(|other| other.value != entry.value))
     }
 }
 

@@ -78,7 +78,7 @@ pub fn keep(caller: &Caller) -> Result<()> {
     Tail::open(INBOX, 0)?.read_exact(&mut [0])?;
     let (feed, input) = mpsc::channel();
     let inbox = spawn(&shared, move |shared| obey(shared, feed))?;
-    let fault = supervise(&shared, ticket, input).err().map(|error| error.to_string());
+    let fault = supervise(&shared, ticket, input, caller).err().map(|error| error.to_string());
     shared.journal.add(&Down::Ended { status: *shared.status.get_or_init(|| ERROR), fault });
     shared.ended.get_or_init(Instant::now);
     inbox.join().map_err(|_| Error::new("cannot read the inbox"))
@@ -113,7 +113,9 @@ fn watch_client(shared: &Shared, is_detached: bool) {
 }
 
 /// Runs the program to its end, and sends back its changes.
-fn supervise(shared: &Arc<Shared>, ticket: Ticket, input: Receiver<Vec<u8>>) -> Result<()> {
+fn supervise(shared: &Arc<Shared>, ticket: Ticket, input: Receiver<Vec<u8>>, caller: &Caller) -> Result<()> {
+    let mut order = Order::decode(&ticket.order[..]).ok_or_else(|| Error::new("the order is damaged"))?;
+    order.policy.locate_programs(caller);
     let far = ticket.luggage.watch(Path::new("/"))?;
     let ((stdout, output), (stderr, errors)) = (io::pipe()?, io::pipe()?);
     let mut pipes = vec![(Stream::Stdout, OwnedFd::from(stdout)), (Stream::Stderr, stderr.into())];
@@ -131,11 +133,10 @@ fn supervise(shared: &Arc<Shared>, ticket: Ticket, input: Receiver<Vec<u8>>) -> 
             let status = status.map_or(ERROR, |status| status as u8);
             let _ = sender.send(Report::Ended(child::Outcome { status, ..Default::default() }));
         })?;
-        link.write_all(&ticket.order)?;
+        link.write_all(&order.encode()?)?;
         pipes.push((Stream::Link, link.try_clone()?.into()));
         OwnedFd::from(link).into()
     } else {
-        let mut order = Order::decode(&ticket.order[..]).ok_or_else(|| Error::new("the order is damaged"))?;
         order.env = ticket.env;
         let (theirs, stdin) = io::pipe()?;
         let streams = Streams { input: theirs.into(), output: output.into(), errors: errors.into() };

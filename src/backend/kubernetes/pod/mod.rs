@@ -24,8 +24,9 @@ pub const OWN: &str = "/.stockade";
 pub const PROGRAM: &str = "/.stockade/stockade";
 /// In memory.
 pub const PRIVATE: &str = "/.stockade-private";
-/// Only the first container has these two. The second has each granted place at its own path.
+/// The first container fills it. The second has each granted place at its own path.
 pub const FILES: &str = "/.stockade-files";
+/// Only the first container has it.
 pub const KEYS: &str = "/.stockade-keys";
 const HOME: &str = "/.stockade/home";
 const TICKET: &str = "/.stockade-private/ticket";
