@@ -54,3 +54,16 @@ fn a_detached_run_whose_pod_is_gone_is_closed() {
     site.stockade(&["collect", &id]).output().code(125).stderr_has("its pod is gone");
     assert_eq!(site.runs()[0]["state"], "error");
 }
+
+#[test]
+fn a_step_of_a_detached_run_is_answered_while_it_is_collected() {
+    let site = Site::new();
+    site.manifest("policy.ask = ['exec:git']");
+    let id = site.sh(&["--detach"], "git --version").ok().stdout.trim().to_owned();
+    let collect = site.stockade(&["collect", &id]).spawn();
+    let step =
+        eventually("a waiting step", || site.stockade(&["approvals", "--json"]).ok().json().get(0).cloned());
+    site.stockade(&["approve", &id, &step["step"].to_string()]).ok();
+    collect.finish().code(0).stdout_has("git version");
+    site.receipt(&id);
+}

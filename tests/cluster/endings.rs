@@ -75,6 +75,19 @@ fn ctrl_c_and_stop_reach_the_program_and_leave_nothing() {
 }
 
 #[test]
+fn a_second_ctrl_c_gives_the_pod_up() {
+    let site = Site::new();
+    let mut run = site.sh(&[], "trap 'echo caught' INT; echo started; while :; do sleep 1; done").spawn();
+    for word in ["started", "caught"] {
+        run.expect(word);
+        run.signal(Signal::INT);
+    }
+    run.finish().code(130).stderr_has("its pod was given up");
+    assert_eq!(site.runs()[0]["state"], "stopped");
+    site.is_cleaned_up();
+}
+
+#[test]
 fn a_lost_client_leaves_nothing() {
     let site = Site::new();
     site.manifest(

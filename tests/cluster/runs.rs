@@ -156,7 +156,7 @@ fn the_exported_objects_pass_the_restricted_profile() {
 #[test]
 fn the_role_in_the_manual_is_enough() {
     let site = Site::new();
-    let manual = include_str!("../../docs/kubernetes.md");
+    let manual = site.read(&format!("{CHECKOUT}/docs/kubernetes.md"));
     let role = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     site.kubectl(&["create", "-f", "-"]).stdin(role).ok();
     // This cluster lets a kubeconfig act as another user.

@@ -14,7 +14,7 @@ use super::mirror::Mirror;
 pub fn mirror(state: &Path, own: &str, data: &[u8]) {
     let store = Store::new(state);
     let writer = store.create_as(Some(own), 1 << 20).unwrap();
-    let mut mirror = Mirror::new(store, writer, 1 << 20, Line::new());
+    let mut mirror = Mirror::new(store, writer, 1 << 20, Line::new(), None, jiff::Timestamp::UNIX_EPOCH);
     for line in String::from_utf8_lossy(data).lines() {
         let (run, line) = line.split_once(' ').unwrap_or((own, line));
         // A waiting step would leave a desk's thread behind.

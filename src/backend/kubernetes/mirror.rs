@@ -249,7 +249,7 @@ mod tests {
             (&id, line(2, json!({"kind": "start"})), "out of place"),
             (&id, line(3, json!({"kind": "read"})), "a gap"),
             (&id, line(2, json!({"kind": "exit"})), "no status"),
-            (&id, line(2, json!({"kind": "model", "endpoint": "x".repeat(1 << 20)})), "too long"),
+            (&id, line(2, json!({"kind": "model", "endpoint": "x".repeat(1 << 20)})), "longer than"),
             (&other, start(&id), "id is taken"),
             (&other, line(2, json!({"kind": "read"})), "not its own"),
             ("7k3mxz", start(&other), "not its own"),
