@@ -37,7 +37,8 @@ pub(crate) fn socket(
     runtime.spawn(async move {
         loop {
             let (inside, _) = next(|| listener.accept()).await;
-            let Some((slot, connection)) = open(&shared, &peer(&inside), Subject::Socket(path.clone()))
+            let Some((slot, connection)) =
+                open(&shared, &peer(&shared, &inside), Subject::Socket(path.clone()))
             else {
                 continue;
             };
@@ -129,10 +130,11 @@ async fn connect(path: &Path) -> io::Result<UnixStream> {
 }
 
 /// Who in the box made this connection, as far as can still be told.
-fn peer(stream: &UnixStream) -> Actor {
+fn peer(shared: &Shared, stream: &UnixStream) -> Actor {
     // For a box with no namespaces, we made it ourselves.
     let pid = stream.peer_cred().ok().and_then(|peer| peer.pid());
-    let Some(pid) = pid.filter(|pid| pid.unsigned_abs() != std::process::id()) else {
+    let is_ours = |pid: &i32| shared.gate.rules().is_bare() && pid.unsigned_abs() == std::process::id();
+    let Some(pid) = pid.filter(|pid| !is_ours(pid)) else {
         return Actor::default();
     };
     let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
