@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use boon::{Compiler, ErrorKind, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
 use serde_json::Value;
 use stockade_gate::personal::Masks;
-use stockade_policy::fleet::{Channel, Filter, Fleet, Schema};
+use stockade_policy::fleet::{Channel, Filter, Schema};
 use stockade_services::mail::scrub;
 use stockade_services::mail::wire::Refusal;
 
@@ -68,13 +68,6 @@ pub fn schemas(channel: &Channel) -> impl Iterator<Item = &Schema> {
         Filter::Schema(schema) => Some(schema),
         Filter::Scrub | Filter::Ask => None,
     })
-}
-
-/// Whether each schema of the fleet can be used.
-pub fn check_schemas(fleet: &Fleet) -> Result<()> {
-    let mut seen = std::collections::BTreeSet::new();
-    let mut all = fleet.channels.iter().flat_map(schemas).filter(|schema| seen.insert(&schema.path));
-    all.try_for_each(|schema| Compiled::new(schema).map(drop))
 }
 
 impl Compiled {

@@ -10,6 +10,7 @@ pub mod member;
 mod output;
 mod post;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use stockade_record::{Store, path_text};
 use stockade_sandbox::EndSignals;
 
 pub use self::channels::Channels;
-pub use self::filter::check_schemas;
+use self::filter::{Filters, schemas};
 use self::hub::{End, Hub};
 use self::link::Ends;
 use crate::commands::fleet::check::examine;
@@ -105,6 +106,13 @@ pub fn run(file: &Path, flags: &[(Flag, &OsStr)], caller: &Caller) -> Result<u8>
     let (end, remarks) =
         Hub::new(&fleet, &checked.findings.clears, &gate, desk, signals).run(ends.into_iter().zip(links));
     Ok(conclude(end, &remarks, &gate, &id))
+}
+
+/// Whether each schema of the fleet can be used.
+pub fn check_schemas(fleet: &Fleet) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    let mut new = fleet.channels.iter().filter(|it| schemas(it).any(|schema| seen.insert(&schema.path)));
+    new.try_for_each(|channel| Filters::new(channel).map(drop))
 }
 
 /// Where standard output and standard error lead, if that has a path.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use stockade_host::{Purpose, Survey};
 use stockade_policy::{Caller, Entry, Origin, Place, Rules, Template, View, is_script};
 
-use super::order::Draft;
+use super::order::{Draft, withhold};
 use crate::error::{Error, Result};
 use crate::run::observe::SCRIPT_HEAD_BYTES;
 use crate::run::outside::steps;
@@ -118,10 +118,29 @@ fn settle(
         agent.warnings.extend(found.warnings.iter().map(|warning| format!("{table}: {warning}")));
         shielded.extend(found.paths.into_iter().map(|path| (path.into(), draft.table.clone())));
         faults.push(found.fault);
+        if purpose != Purpose::Foresee {
+            keep_hidden(draft, &survey.rules, &agent.rules.view);
+        }
     }
     shield(&mut agent.rules, &shielded);
     drafts.iter_mut().for_each(|draft| draft.rest.shielded.clone_from(&shielded));
     Ok(faults)
+}
+
+/// What the agent may not see and the tool does not see now stays hidden from it. Or else the agent could put a link
+/// in place of a granted folder, before the tool's first use.
+fn keep_hidden(draft: &mut Draft, tool: &Rules, agent: &View) {
+    let is_shown =
+        |entry: &Entry| matches!(entry.place, Place::System | Place::Read | Place::Write | Place::Guarded);
+    let shown = tool.view.entries.iter().filter(|(_, entry)| is_shown(entry)).map(|(path, _)| path.clone());
+    // One that is missing now may be there by then.
+    let granted = tool.policy.capabilities.fs_read.iter().filter_map(|grant| steps(&grant.value).pop());
+    let seen: Vec<_> = shown.chain(granted).collect();
+    for hidden in agent.withheld.iter().map(|hidden| &hidden.value) {
+        if !seen.iter().any(|path| path.starts_with(hidden) || hidden.starts_with(path)) {
+            withhold(&mut draft.rest, hidden);
+        }
+    }
 }
 
 /// Gives whole paths to the words that name the manifest's files, and the caller's folder to `${PWD}`.

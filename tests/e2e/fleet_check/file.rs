@@ -41,6 +41,12 @@ fn an_error_names_its_line_and_its_fix() {
         fleet(&world, &["", ""], &rest);
         check(&world, &[]).code(2).stdout_is("").stderr_has(&format!("fleet.toml:{line}:")).stderr_has(words);
     }
+    fleet(
+        &world,
+        &["[[models]]\napi = 'openai'\nurl = 'http://localhost:9000'"],
+        "[limits]\nmax_cost_usd = 1",
+    );
+    check(&world, &[]).code(2).stderr_has("has no price");
     fleet(&world, &["\nnetwrk = 1"], "");
     check(&world, &[]).code(2).stderr_has("a.toml:2:");
     fleet(&world, &["capabilities.fs_write = ['b.toml']", ""], "");

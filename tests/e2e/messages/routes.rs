@@ -14,6 +14,13 @@ for request in map(json.loads, sys.stdin):
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
 "#;
 
+const GET: &str = r#"
+link = http.client.HTTPConnection(os.environ["STOCKADE_MCP_URL"].split("/")[2])
+body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "get"}}
+link.request("POST", "/mcp", json.dumps(body), {"Authorization": "Bearer " + os.environ["STOCKADE_RUN_TOKEN"]})
+print(link.getresponse().read())
+"#;
+
 fn scene(a: &str, b: &str, rest: &str) -> Scene {
     let top = "TOP = os.path.normpath(os.environ['CUES'] + '/../..')\n";
     let scene =
@@ -24,13 +31,7 @@ fn scene(a: &str, b: &str, rest: &str) -> Scene {
 
 #[test]
 fn a_link_made_during_the_run_leads_no_tool_server_to_what_the_check_did_not_count() {
-    let b = r#"
-list(messages())
-link = http.client.HTTPConnection(os.environ["STOCKADE_MCP_URL"].split("/")[2])
-body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "get"}}
-link.request("POST", "/mcp", json.dumps(body), {"Authorization": "Bearer " + os.environ["STOCKADE_RUN_TOKEN"]})
-print(link.getresponse().read())
-"#;
+    let b = &format!("list(messages())\n{GET}");
     let cases = [
         ("", "fs_read = ['pub', 'code']", "pub"),
         ("os.rename('pub', 'old'); os.symlink('raw', 'pub')", "fs_read = ['pub', 'code']", "pub"),
@@ -49,6 +50,21 @@ print(link.getresponse().read())
             "" => output.code(0).stdout_has("public"),
             _ => output.stderr_has("raw, which the fleet's check did not count"),
         };
+    }
+}
+
+#[test]
+fn nor_can_an_agent_lead_its_own_tool_server_to_what_is_hidden_from_it() {
+    for swap in ["", "os.rename('pub', 'old'); os.symlink('raw', 'pub')"] {
+        let scene = scene(&format!("{swap}\n{GET}"), "", "");
+        // A file that the command named would be held in place, as the tool's code.
+        let file = format!("{:?}", scene.write("pub/data", "public"));
+        let server = scene.write("code/server.py", SERVER.replace("sys.argv[1]", &file));
+        let command = format!("command = ['{}', '-BS', '{server}']", crate::support::PYTHON);
+        let tool = format!("[tools.t]\n{command}\ncapabilities.fs_read = ['pub', 'code']");
+        scene.grant("a", &format!("fs_write = ['.']\nfs_hide = ['raw']\n{tool}"));
+        let output = scene.stockade(&["run", "--config", "a.toml"]).ok().stdout_lacks("SECRET");
+        assert_eq!(output.stdout.contains("public"), swap.is_empty(), "{output}");
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use stockade_record::Store;
 
 use super::scene::{Scene, channel, said};
-use crate::support::{Running, Signal, wait_until};
+use crate::support::{Running, Server, Signal, wait_until};
 
 pub fn kill_supervisor(scene: &Scene, agent: &str) {
     let run = Store::new(format!("{}/stockade", scene.state).as_ref()).get(&scene.id_of(agent)).unwrap();
@@ -75,6 +75,30 @@ fn the_limits_are_shared() {
     let scene = Scene::new(&[("a", "cue('never')"), ("b", "cue('never')")], "[limits]\nmax_wall_sec = 1");
     scene.fleet().output().code(124).stderr_has("the fleet took longer than 1 s");
     assert!(scene.runs().iter().all(|run| run["state"] != "running"));
+}
+
+#[test]
+fn money_is_shared_and_no_dearer_tier_gets_round_it() {
+    let script = r#"
+def chat(**more):
+    link = http.client.HTTPConnection(os.environ["OPENAI_BASE_URL"].split("/")[2])
+    path = "/" + os.environ["OPENAI_BASE_URL"].split("/", 3)[3] + "/chat/completions"
+    body = json.dumps({"model": "m", "messages": [], "max_tokens": 5} | more)
+    link.request("POST", path, body, {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]})
+    return link.getresponse().status == 200
+list(messages())
+print(chat(service_tier="priority"), chat())
+"#;
+    let server = Server::http(r#"{"choices": [], "usage": {"prompt_tokens": 1000, "completion_tokens": 1}}"#);
+    let scene =
+        Scene::new(&[("a", script), ("b", script)], &(channel("a", "b", "") + "[limits]\nmax_cost_usd = 1"));
+    let route = format!("[[models]]\napi = 'openai'\nurl = 'http://localhost:{}/v1'", server.port);
+    for agent in ["a", "b"] {
+        scene.grant(agent, &format!("{route}\nprice = {{ input = 1000, output = 1000 }}"));
+    }
+    let output = scene.fleet().output().stderr_has("may cost more").stderr_has("the fleet");
+    assert_eq!([said(&output, "a"), said(&output, "b")], [["False True"], ["False False"]]);
+    assert_eq!(server.requests().len(), 1);
 }
 
 /// Two agents that end when they are told to, once both have started.

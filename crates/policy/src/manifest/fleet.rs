@@ -63,10 +63,12 @@ impl Fleet {
         let get = |name: &str| top.iter().find(|field| field.name == name);
         let tables = |name| get(name).map_or(Ok(Vec::new()), Field::tables);
 
+        let limits = get("limits").map(limits).transpose()?.unwrap_or_default();
         let hint = "write [agents.NAME] for each agent, with config = \"FILE\" below it";
         let mut loaded = BTreeMap::new();
         let agents = get("agents").map_or(Ok(Vec::new()), |field| field.entries(hint))?;
-        let agents: Vec<_> = agents.iter().map(|it| member(it, &mut loaded)).collect::<Result<_, _>>()?;
+        let agents: Vec<_> =
+            agents.iter().map(|it| member(it, &limits, &mut loaded)).collect::<Result<_, _>>()?;
         if agents.is_empty() {
             return Err(Error::new(format!("{} names no agent", file.source.path.display())).hint(hint));
         }
@@ -78,7 +80,6 @@ impl Fleet {
         };
         let channels = tables("channels")?.iter().map(|it| reader.channel(it)).collect::<Result<_, _>>()?;
         let never = tables("never")?.iter().map(|it| reader.never(it)).collect::<Result<_, _>>()?;
-        let limits = get("limits").map(limits).transpose()?.unwrap_or_default();
         let sources = reader.sources;
         Ok(Fleet { agents, channels, never, limits, sources })
     }
@@ -92,7 +93,11 @@ fn stray(name: &str) -> Error {
     }
 }
 
-fn member(table: &Field, loaded: &mut BTreeMap<PathBuf, Policy>) -> Result<Member, Error> {
+fn member(
+    table: &Field,
+    limits: &FleetLimits,
+    loaded: &mut BTreeMap<PathBuf, Policy>,
+) -> Result<Member, Error> {
     let name = table.read_name(|name| {
         let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         match is_plain && (1..=MAX_NAME).contains(&name.len()) && !name.starts_with('-') {
@@ -108,7 +113,11 @@ fn member(table: &Field, loaded: &mut BTreeMap<PathBuf, Policy>) -> Result<Membe
     let mut policy = match loaded.get(&path) {
         Some(policy) => policy.clone(),
         None => {
-            let policy = Policy::load(&path, table.caller, Chosen::ByUser);
+            let mut policy = Policy::load(&path, table.caller, Chosen::ByUser);
+            // What a budget asks of a route and of a request, the fleet's asks too.
+            if let Ok(Policy { limits: own, .. }) = &mut policy {
+                own.max_cost_usd = own.max_cost_usd.into_iter().chain(limits.max_cost_usd).min();
+            }
             // An error inside the manifest points there, and any other at the line that names it.
             let policy = policy
                 .and_then(|policy| policy.check_whole().map(|()| policy))
