@@ -233,11 +233,19 @@ fn run_policy(
     let (id, folder) = (writer.id().to_owned(), writer.folder().to_owned());
     let token = environment::token()?;
     let env = environment::for_box(&survey, &id, &token, args.goal)?;
-    read.check(&env)?;
+    // What a parent's program wrote is not checked, since a refusal would tell it that it had guessed a key.
+    match heritage {
+        None => read.check(&env)?,
+        Some(_) if is_delegate => read.check(&environment::for_box(&survey, &id, &token, None)?)?,
+        Some(_) => {}
+    }
     let scratch = survey.make_scratch()?;
     let mut plan = plan::for_box(&survey, program, env, level)?;
     let review = missing.map(|made| Review::begin(&mut plan, &sandbox, &survey, &folder, &made, args.quiet));
     let review = review.transpose()?;
+    heritage.inspect(|heritage| heritage.mark_overlays(&mut plan));
+    let overlays = plan.mounts.iter().filter(|mount| mount.source == stockade_sandbox::Source::Overlay);
+    let overlays = overlays.map(|mount| mount.at.clone()).collect();
     let start = describe(&survey, &stockade_sandbox::layers(&plan), level);
     let start = Start { parent: order.and_then(|order| order.parent.clone()), ..start };
     let home_labels = stockade_host::HomeLabels::open(&survey.rules)?;
@@ -260,7 +268,7 @@ fn run_policy(
         gate.keep_spend(store.ledger(name, &id));
     }
 
-    let sources::Read { keys, tool_keys, secrets, company, known, .. } = read;
+    let sources::Read { keys, tool_keys, secrets, company, known, unset, .. } = read;
     let boxes = boxes.of_run(&id, args.trace.as_ref().map(|path| caller.cwd.join(path)), order);
     let mailbox = member.map(|member| member.listen(&starting)).transpose()?;
     let own = Parent {
@@ -270,9 +278,10 @@ fn run_policy(
         folder: folder.clone(),
         cwd: caller.cwd.clone(),
         quiet: args.quiet,
-        keys: known,
+        keys: [known, unset].concat(),
         leak: leak.clone(),
         tools: boxes.clone(),
+        overlays,
     };
     let family = Family::new(own, order)?;
     let delegates = Some(Box::new(delegates::Starter(family.clone())) as _);
@@ -393,9 +402,11 @@ fn conclude(mut end: End, gate: &Gate, id: &str, quiet: bool) -> u8 {
     };
     // A spent budget only refuses calls. A program that then fails was stopped by it all the same.
     let starved = gate.ran_out() && (fails || end.ending == Ending::Exited && end.status != 0);
+    // Whether a path is denied or only absent depends on the host's files, and a parent's program sees the status.
+    let is_told = family::ancestors().is_empty() || gate.rules().policy.on_denial == OnDenial::Abort;
     if starved || gate.is_stopped() && end.ending != Ending::Error {
         end = End::new(LIMIT, Ending::Limit);
-    } else if fails && gate.denials() > 0 {
+    } else if fails && is_told && gate.denials() > 0 {
         end = End::new(DENIED, Ending::Denied);
     }
     if let Err(fault) = gate.finish(end.status, end.ending, end.message.as_deref()) {

@@ -41,6 +41,8 @@ pub struct Read {
     pub env: Environment,
     /// For children, so that no command runs again.
     pub known: Vec<(KeySource, String)>,
+    /// The same for the sources that gave nothing.
+    pub unset: Vec<(KeySource, String)>,
     /// Each real value, after what it is.
     values: Vec<(String, String)>,
 }
@@ -88,7 +90,7 @@ pub fn read(survey: &mut Survey, caller: &Caller, known: &[(KeySource, String)])
             read.env.insert(secret.name.clone().into(), placeholder.into());
         }
     }
-    read.known = reader.known;
+    (read.unset, read.known) = reader.known.into_iter().partition(|(_, value)| value.is_empty());
     read.hide_holders(survey);
     Ok(read)
 }
@@ -135,7 +137,7 @@ impl Read {
 struct Reader<'a> {
     rules: &'a Rules,
     caller: &'a Caller,
-    /// A command may ask a person, so each source is read once.
+    /// A command may ask a person, so each source is read once. One that is not set is empty.
     known: Vec<(KeySource, String)>,
 }
 
@@ -143,14 +145,18 @@ impl Reader<'_> {
     /// The value of the first source that is set.
     fn first(&mut self, sources: &[KeySource], what: &str) -> Result<Key> {
         for source in sources {
-            if let Some((_, value)) = self.known.iter().find(|(known, _)| known == source) {
-                return Ok(Key { value: value.clone(), source: source.clone() });
-            }
             let failed = |Fault { cause, fix }| {
                 Error::new(format!("cannot read {what} from {}: {cause}", name(source))).hint(fix)
             };
-            if let Some(value) = self.value(source).map_err(failed)? {
-                self.known.push((source.clone(), value.clone()));
+            let value = match self.known.iter().find(|(known, _)| known == source) {
+                Some((_, value)) => value.clone(),
+                None => {
+                    let value = self.value(source).map_err(failed)?.unwrap_or_default();
+                    self.known.push((source.clone(), value.clone()));
+                    value
+                }
+            };
+            if !value.is_empty() {
                 return Ok(Key { value, source: source.clone() });
             }
         }

@@ -86,13 +86,14 @@ pub fn supervise(
         // Without the signal, the guard still looks at each tick.
         let _ = running.watch_folder(folder);
     }
+    family.hand_down(tree);
     let notes = SharedNotes::default();
     let watcher = Watcher {
         observer,
         files: Files { tree: files.clone(), gate: gate.clone(), notes: notes.clone(), level },
         gate: gate.clone(),
         services: services.clone(),
-        runs: super::inner::Runs::new(gate.clone(), family.clone(), tree, survey.env.clone()),
+        runs: super::inner::Runs::new(gate.clone(), family.clone(), survey.env.clone()),
         started: SystemTime::now(),
         asks: super::held::any_asks(&gate.rules().policy),
     };
@@ -164,7 +165,10 @@ impl Supervisor<'_> {
                 Happening::Readable => unused_dns.take().map_or(Ok(()), |dns| services.serve_dns(dns))?,
                 Happening::Nothing => {}
                 Happening::FolderChanged => next_guard = Instant::now(),
-                Happening::Terminate => kill_at = kill_at.or(Some(Instant::now() + GRACE)),
+                Happening::Terminate => {
+                    self.family.pass_on_the_end();
+                    kill_at = kill_at.or(Some(Instant::now() + GRACE));
+                }
                 Happening::OutputFull => return Ok(Limit::Output.stop(self.gate)),
                 Happening::NotStarted(errno) => return Ok(not_started(program, errno)),
                 Happening::Ended(status) if kill_at.is_some() => {

@@ -64,7 +64,7 @@ fn a_child_gives_its_result_and_its_denials_and_has_a_linked_record() {
     let long = delegate(&mut agent, "seq 100000");
     assert!(long["truncated"] == true && long["output"].as_str().unwrap().ends_with("\n100000\n"));
     assert_eq!(long["output"].as_str().unwrap().len(), 64 << 10);
-    assert_eq!(delegate(&mut agent, "touch new; true")["status"], 123);
+    assert_eq!(delegate(&mut agent, "touch new; true")["status"], 0);
     assert!(!world.exists("new"));
     for (arguments, words) in [
         (json!({ "agent": "other", "goal": "" }), "[delegates.other]"),
@@ -81,7 +81,7 @@ fn a_child_gives_its_result_and_its_denials_and_has_a_linked_record() {
     let parent = shown["parent"].as_str().unwrap();
     let children = &world.stockade(&["show", parent, "--json"]).ok().json()["children"];
     assert_eq!(children[0], json!({ "run": result["run"], "agent": "delegates.kid", "status": 3 }));
-    world.stockade(&["show", parent]).ok().stdout_has("Children").stdout_has("status 123");
+    world.stockade(&["show", parent]).ok().stdout_has("Children").stdout_has("status 3");
     assert!(!world.exists(&format!("../state/stockade/runs/{parent}/family")));
 }
 
@@ -107,6 +107,7 @@ fn an_excess_is_named_before_any_program_starts_and_in_audit() {
         ("flow.may_receive = ['host:a.test']", "flow.may_receive".into()),
         ("policy.approver = ['/bin/true']", "policy.approver".into()),
         ("[secrets.S]\nfrom = 'command:id'\nhosts = ['a.test']", "secrets.from".into()),
+        ("capabilities.publish = [8123]", "cannot publish a port".into()),
         ("[tools.t]\ncommand = ['cat']", "[tools.t]".into()),
         // The first generation has it, and the one in between does not.
         ("[delegates.far]\nconfig = 'far.toml'", "[delegates.far]".into()),
@@ -135,6 +136,18 @@ fn an_excess_is_named_before_any_program_starts_and_in_audit() {
         .output()
         .code(125)
         .stderr_has("cannot enforce `[delegates]`");
+}
+
+#[test]
+fn a_delegate_does_not_get_a_named_agents_home() {
+    let world = World::new();
+    let named =
+        world.write("../config/stockade/agents/bob.toml", "[agent]\ncommand = ['true']\nhome = 'persistent'");
+    world.manifest(format!("agent.home = 'persistent'\n[delegates.kid]\nconfig = '{named}'"));
+    world.sh(&[], "true").output().code(125).stderr_has("the persistent home of the agent `bob`");
+    world.write("../kid.toml", format!("extends = ['{named}']"));
+    world.manifest(format!("agent.home = 'persistent'\n{KID}"));
+    world.sh(&[], "true").ok();
 }
 
 #[test]

@@ -42,7 +42,7 @@ pub struct Sandbox {
     gateway: Ipv4Addr,
     idmapped: bool,
     bare: bool,
-    has_parent: bool,
+    pub(crate) has_parent: bool,
     /// Whether dropping this must wait until init has taken its namespaces down.
     waits: bool,
     /// Its layer may be read and removed as soon as the box has ended.
@@ -139,7 +139,7 @@ impl Sandbox {
         }
     }
 
-    /// Takes the plan's `System` and `Host` mounts from a [`MountTree::copy`], in place of the host.
+    /// Takes the plan's `System`, `Host` and `Overlay` mounts from a [`MountTree::copy`], in place of the host.
     pub fn take_from(&mut self, tree: impl AsFd) -> Result<()> {
         self.has_parent = true;
         self.channel.send(&Next::<()>::Parent, &[tree.as_fd()]).map_err(|error| self.why_gone(error))

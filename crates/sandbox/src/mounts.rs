@@ -176,8 +176,10 @@ impl Builder {
             (Source::Link(target), Ground::Frame | Ground::Private) => return self.link(at, target),
             (Source::Link(_) | Source::Dev, _) => return Err(Errno::EXIST.into()),
 
-            (Source::System | Source::Host { .. }, _) if let Some(parent) = &self.family => {
-                let writable = *source == Source::Host { writable: true };
+            (Source::System | Source::Host { .. } | Source::Overlay, _)
+                if let Some(parent) = &self.family =>
+            {
+                let writable = matches!(source, Source::Host { writable: true } | Source::Overlay);
                 tree::copy_with(parent, below_root(at), if writable { WRITABLE } else { READ_ONLY })?
             }
             (Source::System, _) => tree::copy_with(CWD, at, READ_ONLY)?,

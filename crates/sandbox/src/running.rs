@@ -106,7 +106,7 @@ impl Running {
         let (mut silent, copier, woken) = streams.start()?;
         let (mut terminal, mut screen) = (None, None);
         if let Some(master) = master {
-            let to = terminal.insert(Terminal::new(master.try_clone()?)?).screen;
+            let to = terminal.insert(Terminal::new(master.try_clone()?, sandbox.has_parent)?).screen;
             screen = Some(Screen::new(to, master.try_clone()?));
             silent.push((master, to, screen.clone()));
         }

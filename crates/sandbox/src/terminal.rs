@@ -51,7 +51,9 @@ pub(crate) struct Terminal {
 }
 
 impl Terminal {
-    pub(crate) fn new(master: OwnedFd) -> io::Result<Self> {
+    /// With `is_programs`, our terminal is that of another box's program. It could make a read of a description that
+    /// we share wait, and with it all that holds this box to its limits.
+    pub(crate) fn new(master: OwnedFd, is_programs: bool) -> io::Result<Self> {
         let screen = [stdout(), stderr(), stdin()].into_iter().find(|fd| isatty(fd)).ok_or(Errno::NOTTY)?;
         let source = if isatty(stdin()) { stdin() } else { screen };
         // A description of our own can be non-blocking without the shell's becoming so.
@@ -61,7 +63,7 @@ impl Terminal {
                 .or_else(|_| {
                     tcgetpgrp(source).and_then(|_| rustix::fs::open("/dev/tty", flags, Mode::empty()))
                 })
-                .or_else(|_| source.try_clone_to_owned())?;
+                .or_else(|cause| if is_programs { Err(cause.into()) } else { source.try_clone_to_owned() })?;
         let exclusive = isatty(stdin()) && isatty(stdout());
         let mut modes = tcgetattr(&keyboard)?;
         if !exclusive {

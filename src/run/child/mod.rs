@@ -7,6 +7,5 @@ mod process;
 mod report;
 
 pub use self::order::{Order, receive};
-#[allow(unused_imports, reason = "for fleets")]
 pub use self::process::{Child, Streams, command};
 pub use self::report::{Outcome, Report, report};

@@ -15,7 +15,9 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags, recvmsg, sendmsg,
 };
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{
+    Pid, PidfdFlags, Resource, Rlimit, Signal, getrlimit, pidfd_open, pidfd_send_signal, prlimit,
+};
 
 use super::{Order, Outcome, Report};
 
@@ -59,6 +61,7 @@ impl Child {
             let process =
                 command().envs(order.env).stdin(OwnedFd::from(theirs)).stdout(output).stderr(errors).spawn();
             let Ok(mut process) = process.map_err(|cause| sender.send(Err(cause))) else { return };
+            forbid_core_dumps(Pid::from_child(&process));
             let pidfd = pidfd_open(Pid::from_child(&process), PidfdFlags::empty()).map_err(io::Error::from);
             let is_held = pidfd.is_ok();
             let _ = sender.send(pidfd);
@@ -93,13 +96,26 @@ impl Child {
     pub fn end_all<'a>(children: impl Iterator<Item = &'a Child> + Clone) {
         children.clone().for_each(|child| child.signal(Signal::TERM));
         for patience in [PATIENCE, Duration::from_secs(1)] {
-            let deadline = Instant::now() + patience;
-            while !children.clone().all(Child::has_ended) && Instant::now() < deadline {
-                thread::sleep(Duration::from_millis(1));
-            }
+            Child::wait_for(children.clone(), patience);
             children.clone().for_each(|child| child.signal(Signal::KILL));
         }
     }
+
+    /// Waits until their last reports have been heard, or for `patience`.
+    pub fn wait_for<'a>(children: impl Iterator<Item = &'a Child> + Clone, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        while !children.clone().all(Child::has_ended) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// It holds keys, and a program's SIGQUIT may reach it before it passes signals on. A limit of one byte also stops
+/// a dump into a pipe.
+fn forbid_core_dumps(supervisor: Pid) {
+    let one = Some(getrlimit(Resource::Core).maximum.map_or(1, |most| most.min(1)));
+    // It fails only if the process has ended.
+    let _ = prlimit(Some(supervisor), Resource::Core, Rlimit { current: one, maximum: one });
 }
 
 fn attend(mut process: std::process::Child, link: UnixStream, mut hear: impl FnMut(Report)) {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use rustix::process::Signal;
 use stockade_host::{Purpose, Survey};
-use stockade_policy::{Backend, Caller, Concern, Delegate, Escape, Place, Policy, Rights, Rules, printable};
+use stockade_policy::{
+    AgentName, Backend, Caller, Concern, Delegate, Escape, Home, Place, Policy, Rights, Rules, printable,
+};
 use stockade_services::{Delegates, Delegation};
 
 use super::{Family, Kind, ancestors};
@@ -56,6 +58,7 @@ fn settle_one(delegate: &Delegate, parent: &Survey, caller: &Caller, purpose: Pu
         let why = "a child is held to its parent by mounts of its own";
         return Err(backend::cannot_enforce(&policy, "`[delegates]`", why).hint("use the native backend"));
     }
+    refuse_unshared(&policy, caller)?;
     if purpose == Purpose::Run {
         keys::require_one(&policy, caller)?;
     }
@@ -97,7 +100,23 @@ fn hold_to(child: &mut Rules, parent: &Rules, mut excess: Vec<Escape>) -> Result
     }
 }
 
-/// A delegate would find the real folder, and not its parent's held changes.
+/// What a parent cannot hand on, even where it has the same key.
+fn refuse_unshared(policy: &Policy, caller: &Caller) -> Result<()> {
+    let named = policy.sources.first().and_then(|manifest| AgentName::of_file(&manifest.path, caller));
+    if let Some(port) = policy.capabilities.publish.first() {
+        let cause = format!(
+            "a delegate cannot publish a port ({}), as its parent holds the host's side",
+            port.origin
+        );
+        return Err(Error::new(cause).hint("remove `publish` from the child's manifest"));
+    } else if let Some(name) = named.filter(|_| policy.agent.home == Home::Persistent) {
+        return Err(Error::new(format!("a delegate cannot have the persistent home of the agent `{name}`"))
+            .hint("name a manifest of your own that extends that file"));
+    }
+    Ok(())
+}
+
+/// A delegate's survey looks at the real folder, where its parent's held changes are not.
 fn refuse_held(child: &Rules, parent: &Rules) -> Result<()> {
     let is = |rules: &Rules, path: &std::path::Path, fits: fn(&Place) -> bool| {
         rules.view.covering(path).is_some_and(|(_, entry)| fits(&entry.place))

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 use stockade_policy::{KeySource, Place, Policy, Rules};
+use stockade_sandbox::{Plan, Source};
 
 use super::{FOLDER, Family};
 use crate::run::tools::Decided;
@@ -20,12 +21,13 @@ pub struct Heritage {
     /// The folder that the whole family shares.
     pub(super) root: OsString,
     ancestors: Vec<Rules>,
-    /// The values of the sources that it names.
+    /// The values of the sources that it names. One that was not set is empty.
     pub keys: Vec<(KeySource, String)>,
     /// The file with the fingerprints of the watched files, as they were before any program ran.
     pub leak_index: Option<OsString>,
     /// By its own tables' names, the boxes that its parent has for the same servers.
     pub tools: BTreeMap<String, Decided>,
+    overlays: Vec<OsString>,
 }
 
 /// The rules of the runs above this one, the parent's last. What any of them may write is not to be trusted here.
@@ -37,6 +39,15 @@ impl Heritage {
     /// Makes this process the child that it describes.
     pub fn enter(&mut self) {
         let _ = ANCESTORS.set(std::mem::take(&mut self.ancestors));
+    }
+
+    /// Tells the plan which of its folders lie in an overlay of the parent's, where renames need help.
+    pub fn mark_overlays(&self, plan: &mut Plan) {
+        for mount in plan.mounts.iter_mut().filter(|mount| mount.source == Source::Host { writable: true }) {
+            if self.overlays.iter().any(|root| mount.at.starts_with(root)) {
+                mount.source = Source::Overlay;
+            }
+        }
     }
 }
 
@@ -62,6 +73,7 @@ impl Family {
             keys: own.keys.iter().filter(is_named).cloned().collect(),
             leak_index: own.leak.as_ref().map(|_| own.folder.join(FOLDER).join(INDEX).into()),
             tools,
+            overlays: own.overlays.iter().map(Into::into).collect(),
         }
     }
 }

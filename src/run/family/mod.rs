@@ -10,12 +10,14 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
+use rustix::process::Signal;
 use stockade_gate::{Gate, Pool};
 use stockade_policy::{Caller, Found, KeySource, MAX_GENERATIONS, Rules, Subject, Verdict};
 use stockade_record::Store;
-use stockade_sandbox::Notice;
+use stockade_sandbox::{MountTree, Notice};
 use stockade_services::Watch;
 
 pub use self::heritage::{Heritage, ancestors};
@@ -29,6 +31,8 @@ use crate::output;
 const FOLDER: &str = "family";
 /// Of its children's different remarks, which the user hears at the end.
 const MAX_WORDS: usize = 64;
+/// Beyond what one box takes to end. Each generation closes its record after the one below it.
+const TIME_TO_REPORT: Duration = Duration::from_secs(10);
 
 /// What a run hands down to its children.
 pub struct Parent {
@@ -42,6 +46,8 @@ pub struct Parent {
     pub keys: Vec<(KeySource, String)>,
     pub leak: Option<Watch>,
     pub tools: Arc<Boxes>,
+    /// The folders whose changes an overlay holds.
+    pub overlays: Vec<PathBuf>,
 }
 
 pub struct Family {
@@ -50,6 +56,7 @@ pub struct Family {
     root: Option<PathBuf>,
     /// The budgets above this run.
     pools: Vec<Pool>,
+    tree: OnceLock<MountTree>,
     state: Mutex<State>,
 }
 
@@ -75,7 +82,12 @@ impl Family {
         let root = order.and_then(|order| order.heritage.as_ref()).map(|it| PathBuf::from(&it.root));
         root.iter().try_for_each(|root| super::labels::join_family(root, &own.gate))?;
         let pools = order.map(|order| order.pools.clone()).unwrap_or_default();
-        Ok(Arc::new(Family { own, root, pools, state: Mutex::default() }))
+        Ok(Arc::new(Family { own, root, pools, tree: OnceLock::new(), state: Mutex::default() }))
+    }
+
+    /// Every child takes its mounts from this run's box, so that no path gives it more than it gives this one.
+    pub fn hand_down(&self, tree: MountTree) {
+        let _ = self.tree.set(tree);
     }
 
     pub fn rules(&self) -> &Rules {
@@ -95,6 +107,8 @@ impl Family {
         streams: Streams,
         ended: impl FnOnce(Outcome) + Send + 'static,
     ) -> Result<Arc<Child>> {
+        let tree = self.tree.get().ok_or_else(|| Error::new("the run has not begun"))?;
+        order.tree = Some(tree.copy()?.into());
         let mut state = lock(&self.state);
         if state.is_over {
             return Err(Error::new("the run is ending"));
@@ -175,6 +189,9 @@ impl Family {
         gate.labels();
         gate.label(&outcome.labels);
         let Some(run) = &outcome.run else { return };
+        if outcome.ending.is_none() && outcome.status == 128 | Signal::KILL.as_raw() as u8 {
+            self.keep(format!("stockade: run {run} was killed; `stockade show {run}` has its denials\n"));
+        }
         gate.child_ended(opened, name, run, outcome.status, outcome.ending);
         for denial in &outcome.denials {
             let subject = Subject::parse(&format!("{}:{}", denial.kind, denial.target), &Caller::default());
@@ -204,13 +221,28 @@ impl Family {
         (waits, notice)
     }
 
-    /// Ends every child, and lets no more start.
+    /// For when this run is told to end. A child's own children get their grace along with it, and not after it.
+    pub fn pass_on_the_end(&self) {
+        if self.root.is_some() {
+            self.dismiss();
+        }
+    }
+
+    /// Ends every child, and waits for their last reports.
     pub fn end(&self) {
+        let children = self.dismiss();
+        let children = children.iter().map(|child| &**child);
+        Child::wait_for(children.clone(), TIME_TO_REPORT);
+        Child::end_all(children);
+    }
+
+    /// Tells every child to end, once, and lets no more start.
+    fn dismiss(&self) -> Vec<Arc<Child>> {
         let mut state = lock(&self.state);
-        state.is_over = true;
-        let children: Vec<_> = state.children.values().cloned().collect();
-        drop(state);
-        Child::end_all(children.iter().map(|child| &**child));
+        if !std::mem::replace(&mut state.is_over, true) {
+            state.children.values().for_each(|child| child.signal(Signal::TERM));
+        }
+        state.children.values().cloned().collect()
     }
 
     /// For when the children have ended.

@@ -22,7 +22,6 @@ const LISTS: &[(&str, &[&str])] = &[
     ("capabilities.fs_hide", &["a/b", "d/e"]),
     ("capabilities.network", HOSTS),
     ("capabilities.exec", &["cat", "ls", "/usr/bin"]),
-    ("capabilities.publish", &["3000", "3001"]),
     ("policy.ask", NAMED),
     ("flow.may_receive", NAMED),
     ("flow.private", &["read:./d", "host:b.test"]),
@@ -58,7 +57,6 @@ fn manifest(rng: &mut fastrand::Rng, above: &mut Vec<Vec<&'static str>>) -> Stri
         text += &match *key {
             _ if chosen.is_empty() => String::new(),
             "" => chosen.join("\n") + "\n",
-            "capabilities.publish" => format!("{key} = [{}]\n", chosen.join(", ")),
             _ => format!("{key} = ['{}']\n", chosen.join("', '")),
         };
     }
@@ -86,8 +84,6 @@ fn subject(rng: &mut fastrand::Rng, caller: &Caller) -> Subject {
             "exec:/usr/bin/cat",
             "exec:/usr/bin/ls",
             "exec:/usr/bin/id",
-            "publish:3000",
-            "publish:3001",
             "model:big-1",
             "model:big-2",
             "model:small",

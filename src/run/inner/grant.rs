@@ -1,10 +1,11 @@
 //! Checks a request against the parent's rules, and makes the child's from the two. This does no I/O.
 
+use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use stockade_policy::{
-    Agent, Concern, Found, Grant, Host, HostRule, Hosts, Limits, Money, OnDenial, Origin, Policy, Rights,
-    Rules, Subject, Template, Verdict,
+    Agent, Concern, Found, Grant, Host, HostRule, Hosts, Limits, Money, Nested, OnDenial, Origin, Policy,
+    Rights, Rules, Subject, Template, Verdict,
 };
 
 use super::view::{self, ASKED};
@@ -14,6 +15,9 @@ use crate::inner::wire::{Request, Text, Word};
 const MAX_ENTRIES: usize = 1024;
 const MAX_PATH_BYTES: usize = 4096;
 const MAX_LINKS_AND_HELPERS: usize = 4096;
+const MAX_DEPTH: usize = 64;
+/// On the way to all the paths of a request. Each may have to be made, or held in place by a mount.
+const MAX_FOLDERS: usize = 2048;
 
 /// Something that a request asks for and the parent lacks.
 pub enum Excess {
@@ -58,6 +62,8 @@ pub fn grant(
             .hint("make it first, or remove the grant"));
     }
 
+    check_enforced(&policy, request)?;
+
     let (view, cwd) = view::cut(&parent.view, request, &granted);
     for (path, place) in granted {
         let list = match place {
@@ -75,8 +81,24 @@ pub fn grant(
             Some(all.map(|path| asked(path.path().to_owned())).collect())
         }
     };
-    policy.capabilities.exec.clone_from(&programs);
-    Ok(Ok((Rules { policy, view, programs }, cwd)))
+    let mut rules = Rules { policy, view, programs };
+    rules.keep_programs_of(parent);
+    rules.policy.capabilities.exec.clone_from(&rules.programs);
+    Ok(Ok((rules, cwd)))
+}
+
+/// A child must not seem to have a limit that nothing holds it to.
+fn check_enforced(policy: &Policy, request: &Request) -> Result<()> {
+    if request.exec.is_some() && policy.agent.nested == Nested::Mounts {
+        return Err(Error::new("an exec list cannot be enforced, as this box has nested = \"mounts\"")
+            .hint("remove the exec list"));
+    } else if policy.limits.max_cost_usd.is_some()
+        && policy.declared_models.iter().any(|it| it.price.is_none())
+    {
+        return Err(Error::new("max_cost_usd cannot be kept, as a model route of this box has no price")
+            .hint("set max_tokens instead"));
+    }
+    Ok(())
 }
 
 fn asked<T>(value: T) -> Grant<T> {
@@ -101,14 +123,25 @@ fn check_form(request: &Request) -> Result<()> {
             && !bytes.contains(&0)
             && parts().collect::<PathBuf>().as_os_str() == path.0
     };
-    let mut paths =
-        named.chain(helpers).chain(links.iter().map(|(link, _)| link)).chain([&request.file, &request.cwd]);
-    match paths.find(|path| !is_plain(path)) {
-        Some(path) => {
-            Err(Error::new(format!("the request's path {:.200} is not resolved", path.0.to_string_lossy())))
+    let mut folders = HashSet::new();
+    for path in
+        named.chain(helpers).chain(links.iter().map(|(link, _)| link)).chain([&request.file, &request.cwd])
+    {
+        if !is_plain(&path) {
+            return Err(Error::new(format!(
+                "the request's path {:.200} is not resolved",
+                path.0.to_string_lossy()
+            )));
         }
-        None => Ok(()),
+        let mut above = path.path().ancestors().skip(1);
+        folders.extend(above.by_ref().take(MAX_DEPTH).map(Path::as_os_str));
+        if above.next().is_some() || folders.len() > MAX_FOLDERS {
+            let bounds = format!("{MAX_DEPTH} deep, and lie in {MAX_FOLDERS} folders in all");
+            return Err(Error::new(format!("the paths of a run inside a box may go {bounds}"))
+                .hint("grant a folder above them instead"));
+        }
     }
+    Ok(())
 }
 
 /// What the request names, under the parent's rules. Its paths come later.
@@ -140,7 +173,7 @@ fn policy(parent: &Policy, request: &Request, excess: &mut Vec<Excess>) -> Resul
             excess.push(Excess::Key(format!("limits.{key:.64} = {value}")));
         }
     }
-    // Whether a path is denied or only absent depends on the host, so it must not decide the child's status.
+    // Its parent's program has chosen its hosts, so nobody is asked for more.
     if policy.on_denial != OnDenial::Abort {
         policy.on_denial = OnDenial::Warn;
     }

@@ -12,7 +12,7 @@ use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use stockade_gate::{Actor, Gate};
 use stockade_host::Survey;
 use stockade_policy::{Caller, Found, Policy, Rules, Subject};
-use stockade_sandbox::{MountTree, Signals};
+use stockade_sandbox::Signals;
 
 use self::grant::Excess;
 use super::ERROR;
@@ -34,7 +34,7 @@ use crate::inner::wire::{self, MAX_REQUEST_BYTES, Reply, Request};
 
 const INNER_RUN: Kind =
     Kind { name: "inner run", most_at_once: 32, most_in_all: 10_000, fails_parent: false };
-/// Between two starts.
+/// Between two requests.
 const GAP: Duration = Duration::from_millis(5);
 /// Each takes a thread, whether or not it ever sends a request.
 const MAX_CLIENTS: usize = 64;
@@ -60,15 +60,14 @@ impl Surveyed {
 pub struct Runs {
     gate: Arc<Gate>,
     family: Arc<Family>,
-    tree: MountTree,
     /// What the survey gave the parent.
     env: Environment,
     last_start: Mutex<Option<Instant>>,
 }
 
 impl Runs {
-    pub fn new(gate: Arc<Gate>, family: Arc<Family>, tree: MountTree, env: Environment) -> Arc<Runs> {
-        Arc::new(Runs { gate, family, tree, env, last_start: Mutex::default() })
+    pub fn new(gate: Arc<Gate>, family: Arc<Family>, env: Environment) -> Arc<Runs> {
+        Arc::new(Runs { gate, family, env, last_start: Mutex::default() })
     }
 
     /// Never waits.
@@ -105,6 +104,7 @@ impl Runs {
         let streams = receive_streams(reader.get_ref())?;
         let mut line = Vec::new();
         reader.take(MAX_REQUEST_BYTES as u64).read_until(b'\n', &mut line)?;
+        let turn = self.wait_for_turn();
         let request: Request = serde_json::from_slice(&line)
             .map_err(|cause| Error::new(format!("the request is not valid: {:.200}", cause.to_string())))?;
         let parent = self.gate.rules();
@@ -119,11 +119,10 @@ impl Runs {
         }
         env.retain(|name, _| name != "SSH_AUTH_SOCK" || !request.sockets.is_empty());
         let policy = std::mem::take(&mut rules.policy);
-        self.wait_for_turn();
+        drop(turn);
         let order = Order {
             goal: request.goal.map(|goal| goal.0),
             surveyed: Some(Surveyed { rules, cwd: cwd.into(), program: request.program.0, env }),
-            tree: Some(self.tree.copy()?.into()),
             ..Order::new(policy, self.family.cwd())
         };
         let client = reader.get_ref().try_clone()?;
@@ -133,10 +132,12 @@ impl Runs {
         })
     }
 
-    fn wait_for_turn(&self) {
+    /// Requests are judged one at a time, which bounds the memory and the cores that they take.
+    fn wait_for_turn(&self) -> MutexGuard<'_, Option<Instant>> {
         let mut last = lock(&self.last_start);
         last.inspect(|last| std::thread::sleep(GAP.saturating_sub(last.elapsed())));
         *last = Some(Instant::now());
+        last
     }
 
     /// Records each excess. The fixes are for the user, and the error for the program.

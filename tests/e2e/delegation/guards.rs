@@ -1,10 +1,12 @@
 //! What holds a parent back holds its child back too.
 
+use std::os::unix::fs::{PermissionsExt, chown};
+
 use serde_json::json;
 
 use super::{KID, WORK, ask, child, delegate, family, goal, output, script};
 use crate::approvals::waiting;
-use crate::support::{Server, World};
+use crate::support::{PYTHON, Server, World, is_root};
 use crate::tools::{call, table, text};
 
 fn hosts(server: &Server) -> String {
@@ -163,4 +165,60 @@ fn a_child_and_a_grandchild_use_their_parents_tools() {
     assert!(said.contains("\"echo\"") && !said.contains("\"write\""), "{said}");
     assert_eq!(delegate(&mut agent, "true")["status"], json!(0));
     agent.finish().code(0);
+}
+
+/// Root's box stands in for the owner of each grant, and a child's grant must not choose another.
+#[test]
+fn it_enters_no_folder_that_its_parent_cannot() {
+    let world = World::new();
+    let (page, folder) = (world.write("sub/page", "inside words"), world.path("sub"));
+    let mut agent = family(&world, WORK, "capabilities.fs_read = ['work/sub']");
+    assert_eq!(output(&mut agent, &format!("cat {page}")), "inside words");
+    let (owner, mode) = if is_root() { (Some(4242), 0o700) } else { (None, 0o600) };
+    for path in [&page, &folder] {
+        chown(path, owner, owner).unwrap();
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode)).unwrap();
+    }
+    assert_ne!(agent.sh(&format!("cat {page}"))["status"], 0);
+    assert!(output(&mut agent, &format!("cat {page}")).contains("Permission denied"));
+}
+
+#[test]
+fn it_cannot_put_a_program_of_its_own_where_a_listed_one_is() {
+    let world = World::new();
+    let tool = world.executable("../home/bin/tool", "#!/bin/sh\n");
+    let parent =
+        format!("capabilities.fs_read = ['home/bin']\ncapabilities.exec = ['{tool}', '{PYTHON}', 'install']");
+    let mut agent = family(&world, &parent, "");
+    let swap = format!("install -D /usr/bin/id {tool} && echo placed && {tool}");
+    let inner = agent.sh(&format!("stockade run -- sh -c '{swap}'"))["output"].to_string();
+    for said in [output(&mut agent, &swap), inner] {
+        assert!(said.contains("placed") && !said.contains("uid="), "{said}");
+    }
+}
+
+#[test]
+fn g14_its_status_tells_nothing_of_the_hosts_files_or_of_a_key() {
+    let world = World::new();
+    let key = world.write("../key", "a-made-up-secret-value");
+    let secret = format!("{BOTH}[secrets.S]\nfrom = 'file:{key}'\nhosts = ['a.test']");
+    let mut agent = family(&world, &secret, "");
+    let probe = format!("{}/maybe; exit 0", world.outside);
+    assert_eq!(delegate(&mut agent, &probe)["status"], 0);
+    world.executable("../outside/maybe", "");
+    assert_eq!(delegate(&mut agent, &probe)["status"], 0);
+    assert_eq!(delegate(&mut agent, "true a-made-up-secret-value")["status"], 0);
+    assert_eq!(agent.sh("stockade run --inherit --env A=a-made-up-secret-value -- true")["status"], 0);
+    agent.finish().code(123).stderr_has("maybe");
+}
+
+#[test]
+fn a_private_delegates_result_trips_the_breaker() {
+    let (world, server) = (World::new(), Server::http("fine"));
+    let mut agent = family(&world, &format!("{}flow.private = ['agent:kid']", hosts(&server)), BOTH);
+    let fetch = "curl -sf http://a.test/";
+    assert_eq!(output(&mut agent, fetch), "fine");
+    assert_ne!(agent.sh(fetch)["status"], 0);
+    assert_ne!(delegate(&mut agent, fetch)["status"], 0);
+    assert_eq!(server.requests().len(), 1);
 }

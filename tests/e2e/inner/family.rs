@@ -130,3 +130,44 @@ fn memory_counts_over_the_family() {
     let both = format!("{fill}; stockade run -- sh -c '{fill}; sleep 30'");
     world.sh(&[], &both).output().code(124).stderr_has("max_memory_mb");
 }
+
+#[test]
+fn the_end_reaches_every_generation_at_once_and_their_denials_come_back() {
+    let world = World::new();
+    world.manifest("[capabilities]\nfs_write = ['work']");
+    world.write(
+        "far.sh",
+        "trap 'touch told; exit' TERM; curl -s http://a.test/; touch up; while :; do sleep 0.02; done",
+    );
+    // It outlasts its grace unless its own child is told first.
+    world.write(
+        "near.sh",
+        "trap : TERM; stockade run -- sh far.sh & until [ -e told ]; do sleep 0.02; done; touch saw",
+    );
+    let script = "stockade run -- sh near.sh & until [ -e up ]; do sleep 0.02; done";
+    world.sh(&[], script).output().code(123).stderr_has("a.test");
+    assert!(world.exists("saw"));
+}
+
+#[test]
+fn a_denial_ends_a_child_of_a_strict_run_and_nobody_is_asked_for_one() {
+    let (world, fetch) = (World::new(), "stockade run -- sh -c 'curl -s http://a.test/; echo on'; echo $?");
+    world.manifest("[capabilities]\nfs_write = ['work']");
+    world.sh(&["--strict", "--host", "a.test"], fetch).ok().stdout_is("123\n");
+    world.sh(&["--ask"], fetch).output().stdout_has("on\n0\n").stderr_lacks("waits for you");
+}
+
+#[test]
+fn a_child_runs_no_command_for_a_key_and_takes_no_limit_that_cannot_be_kept() {
+    let world = World::new();
+    let (count, route) = (world.path("../count"), "name = 'm'\napi = 'openai'\nurl = 'https://llm.test/v1'");
+    world.manifest(format!(
+        "agent.nested = 'mounts'\ncapabilities.fs_write = ['work']
+         [[models]]\n{route}\nkey = ['command:echo ran >> {count}', 'env:PROVIDER_KEY']"
+    ));
+    world.write("cost.toml", "limits.max_cost_usd = 1");
+    let script = "for flags in '' '--config cost.toml' '--exec id'; do stockade run --inherit $flags -- true; echo $?; done";
+    let output = world.sh(&[], script).env("PROVIDER_KEY", KEY).ok().stdout_is("0\n125\n125\n");
+    output.stderr_has("has no price").stderr_has("an exec list cannot be enforced");
+    assert_eq!(world.read(&count), "ran\n");
+}

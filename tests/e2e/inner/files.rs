@@ -44,6 +44,13 @@ fn a_child_of_a_reviewed_run_works_on_the_held_view() {
     let script = "echo held > kept; stockade run -- sh -c 'cat kept; echo child > new'; cat new";
     world.sh(&["--review"], script).ok().stdout_is("held\nchild\n").stderr_has("holds 2 changes");
     assert!(world.read("kept") == "real\n" && !world.exists("new"));
+    world.write("a/b/file", "moved\n");
+    let rename = format!("{PYTHON} -c 'import os; os.rename(\"b\", \"c\")'");
+    world
+        .sh(&["--review"], &format!("cd a; stockade run -- stockade run -- {rename}; cat c/file"))
+        .ok()
+        .stdout_is("moved\n");
+    assert_eq!(world.list("a"), ["b"]);
 }
 
 #[test]

@@ -54,6 +54,8 @@ fn a_request_of_another_form_is_refused() {
         (json!({"approver": ["x"]}), "unknown field `approver`"),
         (json!({"input": "/etc/passwd"}), "pipes and terminals"),
         (json!({"fs_read": vec!["/usr"; 2000]}), "may name 1024"),
+        (json!({"fs_read": ["/usr".repeat(65)]}), "64 deep"),
+        (json!({"fs_hide": Vec::from_iter((0..999).map(|at| format!("/{at}/a/b/c")))}), "2048 folders"),
         (json!({"fs_read": ["/usr/./bin"]}), "is not resolved"),
         (json!({"limits": {"max_memory_mb": 0, "other": 1}}), "limits.other"),
         (json!({"command": []}), "no command"),
@@ -77,4 +79,31 @@ fn g14_no_answer_tells_which_files_the_host_has() {
     assert!(absent.contains(&format!("read:{path}")), "{absent}");
     world.mkdir(&path);
     assert_eq!(told(), absent);
+}
+
+#[test]
+fn no_folder_or_helper_lengthens_the_exec_list() {
+    let world = world(&format!("exec = ['{PYTHON}']"));
+    let run_id = [PYTHON, "-c", "import os; os.execv('/usr/bin/id', ['id'])"];
+    for (fields, status) in [
+        (json!({"exec": ["/"]}), 125),
+        (json!({"exec": [], "file": "/usr/bin"}), 125),
+        (json!({"exec": [], "helpers": ["/", "/usr/bin/id"]}), 1),
+        (json!({"program": "/usr/bin/id"}), 126),
+    ] {
+        send(&world, fields, &run_id).code(status).stdout_lacks("uid=");
+    }
+}
+
+/// Root's supervisor can open any terminal. An ordinary user's must then not share the program's description of it.
+#[test]
+fn a_terminal_cannot_hold_up_the_childs_supervisor() {
+    let script = "import os, pty, subprocess, termios
+ours, its = pty.openpty(); os.fchmod(its, 0)
+child = subprocess.Popen('stockade run --timeout 1 -- sh -c \"echo; exec sleep 600\"', shell=True, stdin=its, stdout=its)
+while child.poll() is None and not __import__('select').select([ours], [], [], 0.02)[0]: pass
+modes = termios.tcgetattr(its); modes[6][termios.VMIN] = modes[6][termios.VTIME] = 255
+termios.tcsetattr(its, termios.TCSANOW, modes); os.write(ours, b'x')
+print(child.wait(20))";
+    world("").run(&["-q"], &[PYTHON, "-c", script]).ok().stdout_is(if is_root() { "124\n" } else { "125\n" });
 }

@@ -141,6 +141,21 @@ impl Rules {
         let is_loose =
             |pin: &PathBuf| view.covering(pin).is_some_and(|(at, it)| it.place == Place::Write && at != pin);
         view.pins = view.pins.iter().chain(&theirs.pins).filter(|pin| is_loose(pin)).cloned().collect();
+        self.keep_programs_of(parent);
+    }
+
+    /// Takes off the exec list each path at which this box could put a program of its own, and `parent` could not.
+    pub fn keep_programs_of(&mut self, parent: &Rules) {
+        let is_own = |place: &Place| matches!(place, Place::Scratch | Place::Kept(_));
+        let view = &self.view;
+        for programs in self.programs.iter_mut().filter(|_| parent.programs.is_some()) {
+            programs.retain(|Grant { value, .. }| {
+                let [own, theirs] =
+                    [view, &parent.view].map(|view| view.covering(value).map(|(_, it)| &it.place));
+                !own.is_some_and(is_own)
+                    || theirs.is_some_and(|place| is_own(place) || *place == Place::Write)
+            });
+        }
     }
 
     /// All that a child with these rules could do, and `parent` could not.
