@@ -19,7 +19,8 @@ const TAB: &str = "    ";
 /// Held for each write, as both streams may lead to one place, where long writes would mix.
 static TURN: Mutex<()> = Mutex::new(());
 
-/// Copies until `from` ends. If `to` fails, the rest is dropped, so that the agent goes on.
+/// Copies until `from` ends. If `to` fails, the rest is dropped, so that the agent goes on. If it has lost its
+/// reader, so has the agent.
 pub fn relay(prefix: &str, from: impl Read, to: BorrowedFd) -> io::Result<()> {
     let (mut from, mut line, mut result) = (BufReader::new(from), Vec::new(), Ok(()));
     while from.by_ref().take(MAX_LINE).read_until(b'\n', &mut line).is_ok_and(|count| count > 0) {
@@ -27,6 +28,9 @@ pub fn relay(prefix: &str, from: impl Read, to: BorrowedFd) -> io::Result<()> {
         let columns = tcgetwinsize(to).ok().map(|size| usize::from(size.ws_col));
         let rows = rows(prefix, &line, columns.map(|columns| if columns == 0 { COLUMNS } else { columns }));
         result = result.and_then(|()| write(to, &rows));
+        if result.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+            break;
+        }
         line = rest;
     }
     result.and_then(|()| if line.is_empty() { Ok(()) } else { write(to, &rows(prefix, &line, None)) })

@@ -112,6 +112,8 @@ fn each_kind_of_grant_carries_data_and_its_look_alike_does_not() {
         ("capabilities.network = ['10.0.0.1:22']", "policy.on_denial = 'ask'", "[[http]]\nhost = 'x.test'\nallow = ['GET /**']", "through any host that a person grants"),
         (&writes("code"), "agent.command = ['./code/b.sh']", "agent.command = ['sh']", "b runs ./code/b.sh"),
         (&writes("/usr/lib"), "", "-", "as every box may"),
+        (&writes("../config/git"), "", "-", "as every box may"),
+        (&writes("../config/mise"), "", "-", "as every box may"),
         (&writes("keys"), &secret("file:keys/one"), &secret("file:other/one"), "b takes a key from ./keys/one"),
         (&writes("keys"), &command, &secret("command:echo x"), "b takes a key from ./keys/one"),
         ("agent = { name = 'x', home = 'persistent' }", "agent = { name = 'x', home = 'persistent' }", "agent.home = 'persistent'", "b has the same home"),
@@ -150,6 +152,46 @@ fn git_has_a_copy_of_what_it_tracks_wherever_that_is_hidden() {
     world.host_sh("git add raw").ok();
     assert_eq!(route(&world, &[&a("'raw'")], RAW)[0], "a reads ./.git, inside ., where git keeps a copy");
     assert!(route(&world, &[&a("'raw', '.git'")], RAW).is_empty());
+}
+
+#[test]
+fn the_copy_is_found_from_a_linked_worktree_and_a_submodule() {
+    let world = World::new();
+    let script = "git init -q main && cd main && mkdir data && echo x > data/rows && git add . \
+        && git -c user.name=a -c user.email=a@a.test commit -qm a && git worktree add -q ../linked \
+        && git init -q ../outer && cd ../outer && git -c protocol.file.allow=always submodule -q add ../main sub";
+    world.host_sh(script).ok();
+    for (data, git) in
+        [("linked/data", "main/.git"), ("linked", "main/.git"), ("outer/sub/data", "outer/.git")]
+    {
+        let (a, rule) = (format!("{PUBLISHES}capabilities.fs_read = ['{git}']"), RAW.replace("raw", data));
+        assert!(route(&world, &[&a], &rule)[0].contains("where git keeps a copy"), "{data}");
+    }
+}
+
+#[test]
+fn a_file_that_the_users_git_config_includes_is_read_by_every_box() {
+    let world = World::new();
+    let a = format!("{READS_RAW}capabilities.fs_write = ['dotfiles']");
+    assert!(route(&world, &[&a, PUBLISHES], RAW).is_empty());
+    for key in ["includeIf.gitdir:/elsewhere/.path", "core.excludesFile"] {
+        world.host_sh(&format!("rm -f ~/.gitconfig; git config --global {key} $PWD/dotfiles/ignore")).ok();
+        assert_eq!(route(&world, &[&a, PUBLISHES], RAW)[2], "b reads ./dotfiles/ignore, as every box may");
+    }
+}
+
+#[test]
+fn a_home_that_held_any_private_data_may_hold_this_data() {
+    let world = World::new();
+    let kept = "agent = { name = 'x', home = 'persistent' }\n";
+    assert!(route(&world, &[&format!("{kept}{PUBLISHES}")], RAW).is_empty());
+    world.write("crm/rows", "");
+    let private = "capabilities.fs_read = ['crm', 'raw']\nflow.private = ['read:./crm', 'read:./raw']";
+    world.write("earlier.toml", format!("{kept}{private}"));
+    world.run(&["--config", "earlier.toml"], &["true"]).ok();
+    assert!(
+        route(&world, &[&format!("{kept}{PUBLISHES}")], RAW)[0].contains("an earlier run left private data")
+    );
 }
 
 #[test]
@@ -204,6 +246,8 @@ fn a_rule_that_can_never_apply_draws_a_warning() {
         &[READS_RAW, PUBLISHES],
         "[[never]]\nfrom = 'read:./rwa'\nto = 'host:blgo.test'\nexcept = ['model:x']",
     );
+    check(&world, &[]).code(2).stderr_has("rwa names nothing that exists").stderr_has("correct its spelling");
+    world.mkdir("rwa");
     let output = check(&world, &[]).code(0).stderr_has("rwa, which no agent can touch; check its spelling");
     output.stderr_has("host:blgo.test, which no agent is granted").stderr_has("model:x, which no agent");
     fleet(&world, &[READS_RAW], "");
@@ -257,6 +301,24 @@ fn within_names_each_agent_that_exceeds_the_ceiling() {
         [&report["holds"], &report["within"], &report["escapes"][0]["agent"]],
         [&json!(true), &json!(false), &json!("b")]
     );
+}
+
+#[test]
+fn within_adds_up_the_agents_budgets_unless_the_fleet_has_a_lower_one() {
+    let world = World::new();
+    world.write("top.toml", "limits = { max_steps = 10, max_wall_sec = 60 }");
+    let beyond = |own: &str, shared: &str| -> Vec<Value> {
+        fleet(&world, &[own, own], shared);
+        let report = check(&world, &["--within", "top.toml", "--json"]).json();
+        report["escapes"].as_array().unwrap().iter().map(|it| it["agent"].clone()).collect()
+    };
+    let own = |steps: u8| format!("limits = {{ max_steps = {steps}, max_wall_sec = 60 }}");
+    assert!(beyond(&own(5), "").is_empty());
+    assert_eq!(beyond(&own(6), ""), ["the fleet"]);
+    check(&world, &["--within", "top.toml"]).code(1).stdout_has("add up to 12, and the ceiling's is 10");
+    assert_eq!(beyond(&own(6), "[limits]\nmax_steps = 11"), ["the fleet"]);
+    assert_eq!(beyond(&own(11), ""), ["a", "b"]);
+    assert!(beyond("", "[limits]\nmax_steps = 10\nmax_wall_sec = 60").is_empty());
 }
 
 /// A fleet whose route leads through a folder with this name.

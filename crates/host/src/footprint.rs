@@ -9,7 +9,7 @@ use stockade_policy::{Caller, Grant, Home, Place, Rules, Template, Transport, Vi
 use crate::disk::{Disk, Kind};
 use crate::error::shown;
 use crate::layout::{Layout, is_hosts};
-use crate::toolchains::Toolchains;
+use crate::toolchains::{Toolchains, mise_settings};
 use crate::{Error, Purpose, command, env, foresee, git, home, home_labels, system};
 
 /// `uid` and `gid` are as for [`crate::survey`]. Nothing on disk changes.
@@ -46,7 +46,10 @@ pub fn footprints(
         footprint.hidden.extend(parent.iter().flat_map(|parent| &parent.hidden).cloned());
         each.push(footprint);
     }
-    Ok(Footprints { common: hosts_in(&finder.bare).cloned().collect(), each, output: Vec::new() })
+    // Parts of these are copied into every box.
+    let copied = git::identity_sources(caller).into_iter().chain([mise_settings(caller)]);
+    let common = hosts_in(&finder.bare).cloned().chain(copied.filter_map(|file| real(&file))).collect();
+    Ok(Footprints { common, each, output: Vec::new() })
 }
 
 fn hosts_in(view: &View) -> impl Iterator<Item = &PathBuf> {

@@ -30,7 +30,7 @@ use stockade_policy::{Caller, Place, View};
 
 use self::folder::{Folder, read_path};
 pub(crate) use self::guard::Guard;
-pub(crate) use self::identity::{HOME_CONFIG, identity, ignore};
+pub(crate) use self::identity::{HOME_CONFIG, identity, identity_sources, ignore};
 use crate::error::shown;
 use crate::{Error, Purpose};
 

@@ -257,11 +257,14 @@ fn show_uv_pythons(layout: &mut Layout) {
     }
 }
 
+pub(crate) fn mise_settings(caller: &stockade_policy::Caller) -> PathBuf {
+    let config = caller.var("XDG_CONFIG_HOME").map_or_else(|| caller.home.join(".config"), PathBuf::from);
+    config.join("mise/config.toml")
+}
+
 /// mise's shims read the default versions from a file that may also hold secrets, under `[env]`.
 fn show_mise_tools(layout: &mut Layout, origin: &Origin) {
-    let caller = layout.caller;
-    let config = caller.var("XDG_CONFIG_HOME").map_or_else(|| caller.home.join(".config"), PathBuf::from);
-    let found = layout.disk.find(&config.join("mise/config.toml"));
+    let found = layout.disk.find(&mise_settings(layout.caller));
     let found = found.filter(|found| layout.hider(&found.path).is_none());
     let Some(text) = found.and_then(|found| disk::head(&found.path, MAX_SETTINGS)) else { return };
     let lines =

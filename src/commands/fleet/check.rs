@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use stockade_policy::fleet::{Findings, Fleet, Footprints, Picture};
-use stockade_policy::{Backend, Caller, Chosen, Escape, Nested, Policy};
+use stockade_policy::{Backend, Caller, Chosen, Escape, Nested, Policy, printable};
 
 use super::check_text;
 use crate::commands::audit::findings;
@@ -46,7 +46,14 @@ pub fn examine(fleet: &Fleet, caller: &Caller, output: Vec<PathBuf>) -> Result<C
     crate::fleet::check_schemas(fleet)?;
     let footprints = stockade_host::footprints(fleet, &parties, caller, stockade_sandbox::box_ids())?;
     let footprints = Footprints { output, ..footprints };
-    Ok(Checked { findings: fleet.check(&parties, &footprints, caller), footprints })
+    let findings = fleet.check(&parties, &footprints, caller);
+    let mut rules = fleet.never.iter().zip(&findings.never);
+    if let Some((never, _)) = rules.find(|(never, it)| it.reaches.is_empty() && never.is_of_missing_path()) {
+        let cause = format!("{} names nothing that exists or that an agent is granted", never.from);
+        return Err(Error::new(format!("`from` ({}): {}", never.origin, printable(&cause)))
+            .hint("correct its spelling, make that path, or remove the rule"));
+    }
+    Ok(Checked { findings, footprints })
 }
 
 /// Refuses a box that would not hold what the check counts on.
@@ -102,18 +109,19 @@ impl Checked {
     }
 }
 
-/// The fleet as a whole is within a ceiling if each agent is. A delegate is within its parent.
+/// The fleet is within a ceiling if each agent is, and the sum of their budgets. A delegate is within its parent.
 fn escapes<'a>(fleet: &'a Fleet, file: &Path, caller: &Caller) -> Result<Escapes<'a>> {
     let (ceiling, mut all) = (Policy::load(file, caller, Chosen::ByUser)?, Vec::new());
     let mut known = std::collections::BTreeMap::new();
     for member in &fleet.agents {
         let manifest = member.policy.sources.first().map(|source| &source.path);
         if !known.contains_key(&manifest) {
-            let found = findings::escapes(member.policy.clone(), ceiling.clone(), caller);
+            let found = findings::escapes(fleet.limited(member), ceiling.clone(), caller);
             known.insert(manifest, found.map_err(|error| of_agent(&member.name, &error))?);
         }
         all.extend(known.get(&manifest).into_iter().flatten().map(|it| (member.name.as_str(), it.clone())));
     }
+    all.extend(fleet.overspends(&ceiling.limits).into_iter().map(|it| ("the fleet", it)));
     Ok(all)
 }
 

@@ -16,6 +16,7 @@ pub enum Command {
     Check(check::Args),
     /// Check the fleet, then run each agent in a box of its own
     Run {
+        /// The fleet file
         file: PathBuf,
         /// Where every agent runs: native or kubernetes
         #[arg(long, value_name = "NAME")]

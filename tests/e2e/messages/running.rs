@@ -49,6 +49,16 @@ fn the_status_is_that_of_the_first_agent_to_fail_and_one_that_cannot_start_start
 }
 
 #[test]
+fn an_agent_loses_its_reader_when_the_fleet_does() {
+    let scene = Scene::new(&[("a", "while True: print('y')")], "");
+    scene
+        .host_sh("$STOCKADE fleet run fleet.toml | head -1")
+        .ok()
+        .stdout_is("a | y\n")
+        .stderr_has("a ended with status");
+}
+
+#[test]
 fn no_agent_can_change_a_file_of_the_fleet() {
     let a = r#"
 for name in ["fleet.toml", "b.toml", "s.json", "other"]:
@@ -96,7 +106,7 @@ print(chat(service_tier="priority"), chat())
     for agent in ["a", "b"] {
         scene.grant(agent, &format!("{route}\nprice = {{ input = 1000, output = 1000 }}"));
     }
-    let output = scene.fleet().output().stderr_has("may cost more").stderr_has("the fleet");
+    let output = scene.fleet().output().stderr_has("leave `service_tier` out").stderr_has("the fleet");
     assert_eq!([said(&output, "a"), said(&output, "b")], [["False True"], ["False False"]]);
     assert_eq!(server.requests().len(), 1);
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use stockade_policy::Caller;
 
 use super::folder::read_path;
-use super::include::{Included, expand};
+use super::include::{Holds, Included, expand};
 use super::{Repository, config, find, glob};
 
 const CONFIG: &str = "/etc/gitconfig";
@@ -25,10 +25,7 @@ const COPIED: &[&str] = &[
 
 /// Files to make in the box, for a program that starts in `cwd` and cannot read the `hidden` paths.
 pub(crate) fn identity(caller: &Caller, cwd: &Path, hidden: &[PathBuf]) -> Vec<(PathBuf, Vec<u8>)> {
-    let mut user = Included::default();
-    for file in user_files(caller) {
-        user.read(&file, &caller.home, &|condition, file| holds(condition, file, cwd, caller));
-    }
+    let user = read_user(caller, &|condition, file| holds(condition, file, cwd, caller));
     let mut text = Vec::new();
     for setting in
         user.settings.iter().filter(|setting| COPIED.iter().any(|key| setting.key == key.as_bytes()))
@@ -42,13 +39,32 @@ pub(crate) fn identity(caller: &Caller, cwd: &Path, hidden: &[PathBuf]) -> Vec<(
     // The user's other worktrees are absent in the box, so `git gc` would take them for deleted.
     config::write(&mut text, b"gc", b"worktreePruneExpire", b"never");
 
-    let ignore_file = match config::last(&user.settings, "core.excludesfile") {
-        Some(value) => expand(value, cwd, &caller.home),
-        None => xdg_folder(caller).join("ignore"),
-    };
-    let mut excludes = ignore_patterns(&ignore_file);
+    let mut excludes = ignore_patterns(&ignore_file(&user, cwd, caller));
     excludes.extend(hidden.iter().filter_map(|path| hiding_pattern(path)).flatten());
     vec![(CONFIG.into(), text), (EXCLUDES.into(), excludes)]
+}
+
+/// Each of the host's files that [`identity`] may copy from, in any folder.
+pub(crate) fn identity_sources(caller: &Caller) -> Vec<PathBuf> {
+    let user = read_user(caller, &|_, _| true);
+    let named = user.settings.iter().filter(|setting| setting.key == b"core.excludesfile");
+    let named = named.filter_map(|it| Some(expand(it.value.as_ref()?, &caller.cwd, &caller.home)));
+    named.chain([xdg_folder(caller).join("ignore")]).chain(user.files.iter().cloned()).collect()
+}
+
+fn read_user(caller: &Caller, holds: Holds) -> Included {
+    let mut user = Included::default();
+    for file in user_files(caller) {
+        user.read(&file, &caller.home, holds);
+    }
+    user
+}
+
+fn ignore_file(user: &Included, cwd: &Path, caller: &Caller) -> PathBuf {
+    match config::last(&user.settings, "core.excludesfile") {
+        Some(value) => expand(value, cwd, &caller.home),
+        None => xdg_folder(caller).join("ignore"),
+    }
 }
 
 /// Has the box's git ignore one more path.

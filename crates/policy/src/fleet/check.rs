@@ -79,7 +79,7 @@ impl Graph<'_> {
         };
         if reached.is_empty() {
             warn("from", &never.from, "no agent can touch");
-        } else if never.from.pattern().and_then(folder).is_some_and(|(path, _)| !path.exists()) {
+        } else if never.is_of_missing_path() {
             warn("from", &never.from, "does not exist");
         }
         let ends = [("to", &never.to)].into_iter().chain(never.except.iter().map(|end| ("except", end)));

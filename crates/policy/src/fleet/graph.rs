@@ -224,8 +224,8 @@ impl<'a> Graph<'a> {
         let copy = folder(pattern).and_then(|(data, _)| self.copies.get(&data));
         let copy = copy.into_iter().flat_map(|git| self.places.runs(&Span::file(git), &[])).flatten();
         nodes.extend(copy.map(|place| self.place(place)[0]));
-        let written = pattern.to_string();
-        let is_kept = |door: &Door| self.kept(door).is_some_and(|cause| is_about(cause, &written));
+        // A home's label names only the first private data that got there, so it may hold any.
+        let is_kept = |door: &Door| self.kept(door).is_some();
         let doors = self.doors.iter().enumerate().filter(|(_, it)| it.is_touched_by(pattern) || is_kept(it));
         nodes.extend(doors.map(|(door, _)| self.door(door)[0]));
         nodes
@@ -296,10 +296,4 @@ impl<'a> Graph<'a> {
         }
         leads
     }
-}
-
-/// Whether a label's cause names this subject, or something below it.
-pub(super) fn is_about(cause: &str, subject: &str) -> bool {
-    let rest = cause.split_once(subject).map(|(_, rest)| rest);
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', ',', ' ', ':', ')']))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::findings::{Join, WayOut};
-use super::graph::{Graph, Via, is_about};
+use super::graph::{Graph, Via};
 use super::{Channel, FilterKind, Never};
 use crate::{Labels, Pattern, Rules, Subject};
 
@@ -148,4 +148,10 @@ impl Graph<'_> {
         };
         Some(join).filter(|join| !join.ways_out.is_empty())
     }
+}
+
+/// Whether a label's cause names this subject, or something below it.
+fn is_about(cause: &str, subject: &str) -> bool {
+    let rest = cause.split_once(subject).map(|(_, rest)| rest);
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', ',', ' ', ':', ')']))
 }

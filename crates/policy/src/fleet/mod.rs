@@ -8,6 +8,7 @@ mod findings;
 mod graph;
 mod history;
 mod labels;
+mod limits;
 mod parties;
 mod picture;
 mod places;
@@ -124,6 +125,13 @@ impl Fleet {
         let mut seen = BTreeSet::new();
         let members = self.agents.iter().flat_map(|member| &member.policy.sources);
         self.sources.iter().chain(members).filter(move |source| seen.insert(&source.path))
+    }
+}
+
+impl Never {
+    /// Whether its data is a path at which there is nothing.
+    pub fn is_of_missing_path(&self) -> bool {
+        self.from.pattern().and_then(graph::folder).is_some_and(|(path, _)| !path.exists())
     }
 }
 

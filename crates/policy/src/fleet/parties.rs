@@ -22,7 +22,7 @@ pub struct Party<'a> {
 /// The host's files in a fleet's boxes. Every path is canonical.
 #[derive(Debug, Clone, Default)]
 pub struct Footprints {
-    /// What every box may read: the system's folders and the caller's toolchains.
+    /// What every box may read: the system's folders, the caller's toolchains, and the settings of those.
     pub common: Vec<PathBuf>,
     /// In the order of [`Fleet::parties`].
     pub each: Vec<Footprint>,

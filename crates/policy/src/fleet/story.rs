@@ -88,11 +88,10 @@ impl Graph<'_> {
 
     fn takes(&self, door: &Door, place: Option<usize>) -> String {
         let Some(place) = place else {
-            return format!(
-                "{} {}",
-                if door.key == "home" { "finds it in" } else { "gets it from" },
-                door.subject
-            );
+            return match self.kept(door) {
+                Some(_) => format!("finds it in {}, where an earlier run left private data", door.subject),
+                None => format!("gets it from {}", door.subject),
+            };
         };
         let name = self.places.name(place, &self.cwd);
         match door.key {

@@ -122,7 +122,7 @@ impl<'a> Call<'a> {
     async fn send(&self) -> Answer {
         let Call { asked: ref asked @ Asked { shared, actor, .. }, mailbox, patience } = *self;
         let (to, message) =
-            (&asked.text("to")?, asked.arguments.raw("message").ok_or("`message` is missing")?);
+            (&asked.text("to")?, asked.arguments.raw("message").ok_or("`message` is missing or null")?);
         let (gate, subject, message) = (&shared.gate, Subject::Agent(to.into()), message.get().to_owned());
         let (channel, places) =
             mailbox.outgoing.get(to).ok_or_else(|| self.no_channel(&subject, &mailbox.name, to))?;
