@@ -6,7 +6,7 @@ use std::fs;
 use std::io::ErrorKind;
 
 use serde_json::{Value, json};
-use stockade_policy::{AgentName, Caller, Policy, Template, printable, shell_word};
+use stockade_policy::{AgentName, Caller, Policy, Template, printable, shell_line};
 use stockade_record::{State, Store, path_text};
 
 use crate::error::{Error, Result};
@@ -77,7 +77,7 @@ fn list(json: bool, caller: &Caller) -> Result<()> {
         let policy = name.load(caller);
         let policy = policy.as_ref().map_err(stockade_policy::Error::message);
         let last = match policy {
-            Ok(policy) => command(policy).iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" "),
+            Ok(policy) => shell_line(command(policy)),
             Err(problem) => format!("(cannot be used: {problem})"),
         };
         rows.push(vec![name.to_string(), stockade_host::agent_homes(&name, caller)?.len().to_string(), last]);

@@ -7,7 +7,8 @@ use stockade_held::{Applied, Change, Choice, Conflict, State};
 use stockade_policy::Caller;
 use stockade_record::path_text;
 
-use super::diff::{self, name};
+use super::diff::name;
+use super::held;
 use crate::error::Result;
 use crate::output;
 use crate::summary::counted;
@@ -34,10 +35,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, caller: &Caller) -> Result<u8> {
-    let run = diff::ended(&args.run, caller)?;
+    let run = held::ended(&args.run, caller)?;
     let (id, cwd) = (run.id(), &caller.cwd);
-    let mut changes = diff::open(&run)?;
-    let paths = diff::resolve(&args.paths, &changes, &run, caller);
+    let mut changes = held::open(&run)?;
+    let paths = held::resolve(&args.paths, &changes, &run, caller);
     let choice = Choice { paths, force: args.force, skip_conflicts: args.skip_conflicts };
     let Applied { changes: places, skipped: conflicts, kept } = match changes.apply_with(&choice) {
         Err(stockade_held::Error::Conflicts(skipped)) => Applied { skipped, ..Applied::default() },
@@ -69,9 +70,9 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
             kept.iter().map(|path| name(path, cwd)).collect(),
             "",
         );
-        diff::note_left_out(&changes, caller);
+        held::note_left_out(&changes, caller);
     } else if conflicts.is_empty() {
-        output::note(&diff::nothing_held(&run, &changes));
+        output::note(&held::nothing_held(&run, &changes));
     }
     let title = if applied.is_empty() { "nothing was applied, because of:" } else { "not applied:" };
     let hint = format!(

@@ -1,4 +1,4 @@
-//! One module for each command but `run`.
+//! One module for each command but `run`, and `held` for what three of them share.
 
 pub mod agent;
 pub mod apply;
@@ -11,6 +11,7 @@ pub mod discard;
 pub mod export;
 pub mod extras;
 pub mod fleet;
+pub mod held;
 pub mod import;
 pub mod init;
 pub mod key;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use stockade_policy::{Caller, shell_word};
+use stockade_policy::{Caller, shell_line};
 use stockade_record::{Overview, Store};
 
 use crate::error::Result;
@@ -34,7 +34,7 @@ pub fn run(args: Args, caller: &Caller) -> Result<u8> {
 
 fn row(run: &Overview) -> Vec<String> {
     let known = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
-    let mut command = command_line(&run.command);
+    let mut command = shell_line(&run.command);
     if command.chars().count() > MAX_COMMAND {
         command = command.chars().take(MAX_COMMAND - 1).chain(['…']).collect();
     }
@@ -47,10 +47,6 @@ fn row(run: &Overview) -> Vec<String> {
         known(run.denials.map(|denials| denials.to_string())),
         run.problem.clone().unwrap_or(command),
     ]
-}
-
-pub(super) fn command_line(words: &[String]) -> String {
-    words.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
 }
 
 pub(super) fn local_time(time: Timestamp) -> String {

@@ -10,7 +10,7 @@ use stockade_policy::{Caller, printable};
 use stockade_record::{Break, Chain, Ending, Event, Overview, Store, Verdict};
 
 use self::story::{Story, Turn};
-use super::runs::{command_line, duration, local_time};
+use super::runs::{duration, local_time};
 use super::trace::chain_status;
 use crate::error::Result;
 use crate::fleet::Channels;
@@ -269,7 +269,7 @@ impl Account {
             ("run", Some(run.id.clone())),
             ("agent", run.agent.clone()),
             ("part of", run.parent.clone()),
-            ("command", (!run.command.is_empty()).then(|| command_line(&run.command))),
+            ("command", (!run.command.is_empty()).then(|| stockade_policy::shell_line(&run.command))),
             ("folder", run.cwd.clone()),
             ("manifest", facts.manifest.clone()),
             ("backend", facts.backend.as_ref().map(|backend| format!("{backend}{layers}"))),

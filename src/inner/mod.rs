@@ -33,6 +33,10 @@ const WORK_INSIDE: [&str; 4] = ["", "help", "profiles", "schema"];
 /// Run a command in a box that has less than this one
 #[derive(Parser)]
 #[command(name = "stockade run", bin_name = "stockade run")]
+#[command(mut_args = |arg| match arg.get_long() {
+    Some("profile" | "publish" | "backend" | "image" | "unguarded") => arg.hide(true),
+    _ => arg,
+})]
 struct Args {
     /// Keep this box's models, tools and secrets
     #[arg(long)]

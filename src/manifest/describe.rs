@@ -1,7 +1,7 @@
 //! Routes and rules in words, for `audit` and for the question of trust.
 
 use stockade_policy::{
-    GitRule, GraphqlRule, HttpRule, ModelRoute, Origin, Policy, Price, Template, shell_word,
+    GitRule, GraphqlRule, HttpRule, ModelRoute, Origin, Policy, Price, Template, shell_line,
 };
 
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
@@ -10,14 +10,12 @@ pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 pub fn command(words: &[Template]) -> Option<String> {
-    let words: Vec<_> = words.iter().map(|word| shell_word(&word.written()).into_owned()).collect();
-    (!words.is_empty()).then(|| words.join(" "))
+    (!words.is_empty()).then(|| shell_line(words.iter().map(Template::written)))
 }
 
 pub fn approver(policy: &Policy) -> Option<String> {
-    let words: Vec<_> =
-        policy.approver.iter().map(|word| shell_word(&word.to_string_lossy()).into_owned()).collect();
-    (!words.is_empty()).then(|| words.join(" "))
+    (!policy.approver.is_empty())
+        .then(|| shell_line(policy.approver.iter().map(|word| word.to_string_lossy())))
 }
 
 /// A route's settings but for its name, its URL and its key.

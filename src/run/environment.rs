@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 
 use stockade_host::Survey;
-use stockade_policy::Api;
+use stockade_policy::{Api, Found, Rules, Subject, Verdict};
 use stockade_services::{GATEWAY, LOCAL_PORT, MCP_PATH, PROXY_PORT};
 
 use crate::error::Result;
@@ -69,14 +70,26 @@ pub fn at_address(
     let own = agent.env.iter().map(|(name, value)| Ok((name.into(), value.expand(&known)?)));
     let mut own: Environment = own.collect::<Result<_>>()?;
     env.append(&mut own);
-    // It comes last, where it slows the search for no other program.
     if let Some(folders) = env.get_mut(OsStr::new("PATH"))
         && !survey.rules.is_bare()
         && !crate::inner::is_on(folders)
     {
-        folders.extend([":", crate::inner::FOLDER].map(OsStr::new));
+        *folders = with_itself(folders, &survey.rules);
     }
     Ok(env)
+}
+
+/// Adds the box's stockade to a `PATH`. It comes last, where it slows the search for no other program, unless an
+/// installed copy that may not run would be found first.
+fn with_itself(folders: &OsStr, rules: &Rules) -> OsString {
+    let is_refused = |folder: &PathBuf| {
+        let copy = folder.join("stockade").canonicalize();
+        copy.is_ok_and(|copy| rules.decide(&Subject::Exec(copy), Found::InBox).verdict != Verdict::Allow)
+    };
+    let mut folders: Vec<_> = std::env::split_paths(folders).collect();
+    let before = rules.programs.as_ref().and_then(|_| folders.iter().position(is_refused));
+    folders.insert(before.unwrap_or(folders.len()), crate::inner::FOLDER.into());
+    folders.iter().map(|folder| folder.as_os_str()).collect::<Vec<_>>().join(OsStr::new(":"))
 }
 
 /// What `${NAME}` can name in a manifest: the environment, and the folder that the program starts in.

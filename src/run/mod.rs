@@ -211,7 +211,7 @@ fn run_policy(
     let program = &match survey.program.clone() {
         Ok(program) => program,
         Err(CommandError::NotFound { command, .. })
-            if command == Path::new("stockade") && !survey.rules.is_bare() =>
+            if ["stockade", ITSELF].map(Path::new).contains(&&*command) && !survey.rules.is_bare() =>
         {
             ITSELF.into()
         }

@@ -26,7 +26,10 @@ pub fn inputs(args: &Args, policy: &Policy) -> Result<Inputs> {
         let value = value.to_string_lossy();
         // A variable's value may be a key, as a goal is a prompt.
         let name = value.split('=').next().filter(|_| matches!(flag, Flag::Env));
-        format!("{}={}", flag.name(), name.unwrap_or(&value))
+        match flag {
+            Flag::Unguarded => flag.name().to_owned(),
+            _ => format!("{}={}", flag.name(), name.unwrap_or(&value)),
+        }
     });
     let flags = (switches.iter().filter(|(_, given)| *given).map(|(name, _)| name.to_string()))
         .chain(profiles.iter().map(|profile| format!("--profile={}", profile.name)))

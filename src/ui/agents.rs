@@ -6,7 +6,7 @@ use std::fs;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
-use stockade_policy::{AgentName, Caller, shell_word};
+use stockade_policy::{AgentName, Caller, shell_line};
 use stockade_record::{Cost, Store};
 
 use super::Answer;
@@ -25,10 +25,7 @@ pub(super) fn list(mut agents: BTreeMap<String, Activity>, store: &Store, caller
     let describe = |(name, activity): (&String, &Activity)| {
         let loaded = stored.get(name).map(|name| name.load(caller));
         let policy = loaded.as_ref().and_then(|loaded| loaded.as_ref().ok());
-        let line = policy.map(|policy| {
-            let words = policy.agent.command.iter().map(|word| shell_word(&word.written()).to_string());
-            words.collect::<Vec<_>>().join(" ")
-        });
+        let line = policy.map(|policy| shell_line(policy.agent.command.iter().map(|word| word.written())));
         let spends_as = policy.and_then(|policy| policy.agent.name.as_ref()).unwrap_or(name);
         let days = store.ledger(spends_as, "").days(today);
         let problem = loaded.as_ref().and_then(|loaded| Some(loaded.as_ref().err()?.message().to_owned()));

@@ -14,7 +14,7 @@ use stockade_record::{Run, path_text};
 
 use super::api::Query;
 use super::{Answer, Refusal};
-use crate::commands::diff::as_recorded;
+use crate::commands::held::as_recorded;
 use crate::error::Error;
 
 const PAGE: usize = 100;

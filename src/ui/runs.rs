@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
-use stockade_policy::shell_word;
+use stockade_policy::shell_line;
 use stockade_record::{Cost, Overview, Run, State, Store};
 
 use super::api::Query;
@@ -119,7 +119,7 @@ impl Runs {
         let (summary, start) = (&index.summary, |name| index.start.get(name).unwrap_or(&Value::Null));
         Ok(json!({
             "run": overview,
-            "line": command_line(&overview),
+            "line": shell_line(&overview.command),
             "manifest": start("manifest"),
             "backend": start("backend"),
             "layers": start("layers"),
@@ -162,7 +162,7 @@ impl Indexes {
 impl Row {
     fn of(run: Run) -> Row {
         let overview = run.overview();
-        let line = command_line(&overview).chars().take(MAX_COMMAND).collect();
+        let line = shell_line(&overview.command).chars().take(MAX_COMMAND).collect();
         let overview = Overview { command: Vec::new(), ..overview };
         Row { run, overview, line, cost_usd: None, counted: false, held: false, held_as_of: None }
     }
@@ -190,8 +190,4 @@ impl Row {
             self.held_as_of = changed_at;
         }
     }
-}
-
-fn command_line(run: &Overview) -> String {
-    run.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ")
 }

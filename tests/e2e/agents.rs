@@ -222,3 +222,12 @@ fn a_value_that_looks_like_a_key_is_warned_of_and_not_printed() {
         output.stderr_lacks("made-up").stdout_lacks("made-up");
     }
 }
+
+#[test]
+fn an_agent_that_runs_elsewhere_is_made_with_a_home_that_it_can_have() {
+    let world = World::new();
+    for backend in ["kubernetes", "openshell"] {
+        world.stockade(&["agent", "set", backend, "--backend", backend, "--image", "a:1", "--", "true"]).ok();
+        world.stockade(&["agent", "show", backend]).ok().stdout_has("home = \"ephemeral\"");
+    }
+}

@@ -58,3 +58,35 @@ fn the_reference_is_what_the_binary_says() {
     }
     assert!(fs::read_to_string(path).unwrap() == page, "run `UPDATE_DOCS=1 cargo test --test e2e extras::`");
 }
+
+#[test]
+fn each_manifest_in_the_docs_loads() {
+    let pages = fs::read_dir(format!("{CHECKOUT}/docs")).unwrap().map(|page| page.unwrap().path());
+    let pages = pages.filter(|page| page.extension().is_some_and(|it| it == "md"));
+    let mut count = 0;
+    for page in pages.chain([format!("{CHECKOUT}/README.md").into()]) {
+        for block in fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
+            let (text, world) = (block.split_once("```").unwrap().0, World::new());
+            // The files that it names.
+            for name in text.split(['"', ':']).filter(|word| word.ends_with(".toml")) {
+                world.write(name, "agent.command = ['true']");
+            }
+            world.write("summary.json", r#"{"enum": [1]}"#);
+            world.mkdir("raw");
+            fs::copy("/etc/ssl/certs/ca-certificates.crt", world.path("corp-ca.pem")).unwrap();
+            world.write("example.toml", text);
+            let words: &[&str] = match text.contains("[agents.") {
+                true => &["fleet", "check", "example.toml"],
+                false => &["audit", "--config", "example.toml"],
+            };
+            let output = world
+                .stockade(words)
+                .env("PROXY_PASSWORD", "x")
+                .env("SSH_AUTH_SOCK", &world.path("s"))
+                .output();
+            assert_eq!(output.status, Some(0), "{}\n{text}\n{}", page.display(), output.stderr);
+            count += 1;
+        }
+    }
+    assert!(count > 25);
+}

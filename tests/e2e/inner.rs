@@ -23,7 +23,24 @@ fn stockade_is_on_the_path_read_only_and_under_an_exec_list() {
     world.sh(&[], "chmod +w $(command -v stockade)").output().code(1).stderr_has("Read-only");
     world.sh(&[], "stockade runs").output().code(2).stderr_has("`stockade runs` belongs outside the box");
     world.run(&[], &["stockade", "run", "--", "chmod", "--version"]).ok();
+    world.run(&[], &["/dev/.stockade/stockade", "--version"]).ok();
     world.stockade(&["could", "--exec", "true", "exec:/dev/.stockade/stockade"]).ok();
+}
+
+#[test]
+fn an_installed_copy_is_found_first_only_if_it_may_run() {
+    for (list, said) in [("", "installed"), ("exec = ['chmod']", "stockade 0.")] {
+        let world = world(list);
+        world.executable("bin/stockade", "#!/bin/sh\necho installed\n");
+        let path = format!("PATH={}:/usr/bin", world.path("bin"));
+        world.sh(&["--env", &path], "stockade --version").ok().stdout_has(said);
+        assert!(world.denials().is_empty());
+    }
+}
+
+#[test]
+fn the_help_inside_names_no_flag_that_is_refused_there() {
+    world("").sh(&[], "stockade run --help").ok().stdout_has("--host").stdout_lacks("--backend");
 }
 
 #[test]

@@ -27,6 +27,9 @@ FLOODS = {
     "connects": 'socket.create_connection(("echo.test", number % 65535 + 1))',
     "gateway": 'model("a@b.example " * 2000).read()',
     "mcp": 'tool("stockade_could", subject=f"read:/{number}" + "a" * 3000).read()',
+    "requests": 'tool("stockade_request", subject=f"host:n{number}.other.test:80", reason="a" * 3000).read()',
+    "inspected": 'ssl.create_default_context().wrap_socket(tunnel("ruled.test"), server_hostname="ruled.test").close()',
+    "inner runs": 'os.system("stockade run -- true 2>&-")',
     "garbage": "kept.append(link := socket.create_connection(services)); link.sendall(os.urandom(60000))",
     "denials": 'open(f"/usr/{number}" + "a" * 200, "w")',
 }
@@ -135,7 +138,7 @@ def flood(scene, steps):
     """Gives the supervisor's peak memory."""
     scene.limit(max_wall_sec=scene.size(2, 10))
     script = """
-import itertools
+import itertools, ssl
 kept, numbers = [], itertools.count()
 services = urllib.parse.urlsplit(os.environ["STOCKADE_MCP_URL"])
 services = services.hostname, services.port

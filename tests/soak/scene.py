@@ -152,7 +152,10 @@ class Scene:
             fs_write = ["work"]
             network = ["localhost:{port}", "echo.test:7", "*.wild.test"]
             [network]
-            resolve = {{ "echo.test" = "127.0.0.1:{port}" }}
+            resolve = {{ "echo.test" = "127.0.0.1:{port}", "ruled.test" = "127.0.0.1:{port}" }}
+            [[http]]
+            host = "ruled.test:7"
+            allow = ["GET /**"]
             [[models]]
             api = "openai"
             url = "http://127.0.0.1:{port}/v1"

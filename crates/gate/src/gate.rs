@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use stockade_policy::{Decision, Found, Host, Labels, Observe, Place, Rules, Subject, Verdict, shell_word};
+use stockade_policy::{Decision, Found, Host, Labels, Observe, Place, Rules, Subject, Verdict, shell_line};
 use stockade_record::{self as record, Actor, Ending, Error, Event, Fault, Ledger, Start, Writer, path_text};
 
 use crate::approval::Approvals;
@@ -52,7 +52,7 @@ impl Step {
 impl Gate {
     /// Writes the `start` event.
     pub fn new(rules: Rules, mut writer: Writer, start: Start) -> Result<Gate, Error> {
-        let line = start.command.iter().map(|word| shell_word(word)).collect::<Vec<_>>().join(" ");
+        let line = shell_line(&start.command);
         writer.append(&mut Event {
             agent: start.agent.map(Cow::from),
             command: start.command,

@@ -51,7 +51,7 @@ pub use risks::{Files, Risk};
 pub use secrets::{KeySource, Secret};
 pub use subject::Subject;
 pub use template::Template;
-pub use text::{printable, shell_word, toml_string};
+pub use text::{printable, shell_line, shell_word, toml_string};
 pub use tools::{BUILT_IN_TOOLS, ToolServer, Transport, is_script};
 pub use view::{Entry, Place, View};
 pub use within::{Concern, Escape, Rights};

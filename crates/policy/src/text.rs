@@ -40,6 +40,11 @@ pub fn shell_word(text: &str) -> Cow<'_, str> {
     }
 }
 
+/// A command, with each word quoted by [`shell_word`].
+pub fn shell_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    words.into_iter().map(|word| shell_word(word.as_ref()).into_owned()).collect::<Vec<_>>().join(" ")
+}
+
 /// As [`shell_word`], for a path that need not be UTF-8.
 pub(crate) fn shell_path(path: &Path) -> Cow<'_, str> {
     path.to_str().map_or_else(|| shell_bytes(path.as_os_str().as_bytes()).into(), shell_word)

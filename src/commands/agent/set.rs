@@ -1,13 +1,13 @@
 //! `stockade agent set`: writes flags into a named agent's manifest.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 
 use serde_json::json;
 use stockade_host::Purpose;
-use stockade_policy::{AgentName, Caller, Draft, Home, Policy, printable};
+use stockade_policy::{AgentName, Backend, Caller, Draft, Flag, Home, Policy, printable};
 use stockade_record::path_text;
 
 use crate::error::{Error, Result};
@@ -20,7 +20,7 @@ pub struct Args {
     name: String,
     #[command(flatten)]
     grants: Grants,
-    /// Whether its home lasts between runs [a new agent's: persistent]
+    /// Whether its home lasts between runs [a new agent's: persistent, if it runs on this machine]
     #[arg(long, value_name = "KIND", value_parser = Home::WORDS.to_vec())]
     home: Option<String>,
     /// Print JSON
@@ -85,7 +85,12 @@ fn edit(draft: &mut Draft, args: &Args, is_new: bool) -> Result<()> {
     if !args.command.is_empty() {
         draft.set_command(&args.command)?;
     }
-    if let Some(home) = args.home.clone().or_else(|| is_new.then(|| Home::Persistent.to_string())) {
+    let is_remote = |(flag, value): (Flag, &OsStr)| {
+        matches!(flag, Flag::Backend)
+            && [Backend::Kubernetes, Backend::Openshell].iter().any(|it| *value == *it.to_string())
+    };
+    let usual = if args.grants.flags().any(is_remote) { Home::Ephemeral } else { Home::Persistent };
+    if let Some(home) = args.home.clone().or_else(|| is_new.then(|| usual.to_string())) {
         draft.set_word("home", &home)?;
     }
     args.grants.flags().try_for_each(|(flag, value)| Ok(draft.apply(flag, value)?))

@@ -1,7 +1,7 @@
 //! What `verify` found, for a person. Whoever made the receipt chose its text.
 
 use serde_json::Value;
-use stockade_policy::{printable, shell_word};
+use stockade_policy::{printable, shell_line};
 
 use super::Outcome;
 use crate::output;
@@ -56,7 +56,7 @@ fn says(predicate: &Value) -> Vec<(&'static str, String)> {
     let at = |pointer| word(predicate, pointer);
     let words = |pointer| {
         let words = list(predicate, pointer).iter().filter_map(Value::as_str).take(MAX_CHARS);
-        words.map(shell_word).collect::<Vec<_>>().join(" ")
+        shell_line(words)
     };
     let has = |pointer| !at(pointer).is_empty();
     let status = if has("/status") { format!(", status {}", at("/status")) } else { String::new() };

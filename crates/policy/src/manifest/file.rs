@@ -30,7 +30,14 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>, Error> {
 
 /// Reads a regular file of bounded size. Anything else is not even opened: a device may act on that.
 pub(super) fn read_up_to(path: &Path, most: u64) -> Result<Vec<u8>, Error> {
-    let cannot = |cause: io::Error| Error::new(format!("cannot read {}: {cause}", path.display()));
+    let cannot = |cause: io::Error| {
+        let error = Error::new(format!("cannot read {}: {cause}", path.display()));
+        if cause.kind() == io::ErrorKind::NotFound {
+            error.hint("correct the path, or make that file")
+        } else {
+            error
+        }
+    };
     let size = |found: fs::Metadata| match found.len() {
         _ if !found.is_file() => Err(Error::new(format!("{} is not a regular file", path.display()))
             .hint("a manifest is a file on disk, not a folder, a pipe or a device")),
