@@ -75,11 +75,14 @@ impl Compiled {
         let (mut compiler, mut all) = (Compiler::new(), Schemas::new());
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
         let root = compiler.add_resource(SCHEMA_URL, Value::clone(&schema.json));
-        let root = root.and_then(|()| compiler.compile(SCHEMA_URL, &mut all)).map_err(|cause| {
-            let cause = format!("{cause:#}").replace(SCHEMA_URL, "");
-            Error::new(format!("{} is no JSON Schema that can be used: {cause}", schema.path.display()))
-                .hint("mend it; each `$ref` must lead to a place in the same file")
-        })?;
+        let root = root
+            .map_err(Box::new)
+            .and_then(|()| Ok(compiler.compile(SCHEMA_URL, &mut all)?))
+            .map_err(|cause| {
+                let cause = format!("{cause:#}").replace(SCHEMA_URL, "");
+                Error::new(format!("{} is no JSON Schema that can be used: {cause}", schema.path.display()))
+                    .hint("mend it; each `$ref` must lead to a place in the same file")
+            })?;
         Ok(Compiled { name: schema.path.file_name().unwrap_or_default().display().to_string(), all, root })
     }
 

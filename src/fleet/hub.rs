@@ -25,6 +25,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// How long a reader has to take the last output of a fleet that was cut short.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
+/// A word, and the agent that it is from.
+type News = (usize, Heard);
+
 pub struct Hub<'a> {
     fleet: &'a Fleet,
     gate: &'a Arc<Gate>,
@@ -33,8 +36,8 @@ pub struct Hub<'a> {
     signals: EndSignals,
     agents: Vec<Agent>,
     has_begun: bool,
-    news: (Sender<(usize, Heard)>, Receiver<(usize, Heard)>),
-    relays: Vec<JoinHandle<io::Result<()>>>,
+    news: (Sender<News>, Receiver<News>),
+    relays: Vec<super::link::Relay>,
     /// The agents that failed before anything stopped the fleet, with their statuses, in order of ending.
     failed: Vec<(usize, u8)>,
     /// Why it is cut short, and when what is left gets killed.

@@ -82,7 +82,7 @@ impl Link {
         ends: Ends,
         prefix: String,
         hub: impl Fn(Heard) + Send + 'static,
-    ) -> io::Result<(Sender<Down>, [JoinHandle<io::Result<()>>; 2])> {
+    ) -> io::Result<(Sender<Down>, [Relay; 2])> {
         let Link { opening, mut to, from, wait, kill, .. } = self;
         let (line, words) = mpsc::channel::<Down>();
         Builder::new().spawn(move || {
@@ -104,3 +104,6 @@ impl Link {
         Ok((line, relays))
     }
 }
+
+/// The thread that passes on one of an agent's streams.
+pub type Relay = JoinHandle<io::Result<()>>;

@@ -35,7 +35,7 @@ print([tool["description"].split(". ")[-1] for tool in answer(ask("", "{}", "too
             r#"agent:c was refused: the fleet has no channel from "a" to "c""#,
             r#"agent:nobody\u{1b}[2J was refused: the fleet has no channel from "a" to "nobody\u001B[2J""#,
             "agent:b was refused: the message is over the channel's 1024 bytes",
-            "`message` is missing",
+            "`message` is missing or null",
             "`timeout_sec` must be a number from 0 to 3600",
             "{'status': 'ended'}",
             r#"agent:b was refused: the fleet has no channel from "b" to "a""#,

@@ -1,5 +1,6 @@
 //! `fleet check`: whether data can break a `never`, from the manifests alone.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -112,12 +113,12 @@ impl Checked {
 /// The fleet is within a ceiling if each agent is, and the sum of their budgets. A delegate is within its parent.
 fn escapes<'a>(fleet: &'a Fleet, file: &Path, caller: &Caller) -> Result<Escapes<'a>> {
     let (ceiling, mut all) = (Policy::load(file, caller, Chosen::ByUser)?, Vec::new());
-    let mut known = std::collections::BTreeMap::new();
+    let mut known = BTreeMap::new();
     for member in &fleet.agents {
         let manifest = member.policy.sources.first().map(|source| &source.path);
-        if !known.contains_key(&manifest) {
+        if let Entry::Vacant(entry) = known.entry(manifest) {
             let found = findings::escapes(fleet.limited(member), ceiling.clone(), caller);
-            known.insert(manifest, found.map_err(|error| of_agent(&member.name, &error))?);
+            entry.insert(found.map_err(|error| of_agent(&member.name, &error))?);
         }
         all.extend(known.get(&manifest).into_iter().flatten().map(|it| (member.name.as_str(), it.clone())));
     }

@@ -1,5 +1,6 @@
 """Sends the supervisor a request that nothing has resolved: FIELDS as JSON, then the command."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -13,10 +14,8 @@ request = {"command": [{"plain": word} for word in command], "program": program,
 supervisor = socket.socket(socket.AF_UNIX)
 supervisor.connect("/dev/.stockade/run")
 socket.send_fds(supervisor, [b"\0"], streams)
-try:
+with contextlib.suppress(BrokenPipeError):
     supervisor.sendall(json.dumps(request | fields).encode() + b"\n")
-except BrokenPipeError:
-    pass
 reply = json.loads(supervisor.recv(1 << 16))
 print(reply["words"] or "")
 sys.exit(reply["status"])

@@ -81,7 +81,7 @@ pub(super) fn compare(policy: &Policy, ceiling: &Policy) -> Vec<Escape> {
     }
     looser(
         "agent.unguarded",
-        *unguarded > bound.unguarded,
+        *unguarded && !bound.unguarded,
         unguarded.to_string(),
         bound.unguarded.to_string(),
     );

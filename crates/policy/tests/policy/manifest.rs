@@ -228,6 +228,7 @@ fn each_key_takes_the_type_that_the_table_gives() {
             Kind::Pairs | Kind::Documents | Kind::Named(_) => (vec!["{}".to_owned()], "[]"),
             Kind::Tables(_) => (vec!["[]".to_owned()], "{}"),
             Kind::Usd => (vec!["1".to_owned(), "0.5".to_owned()], "\"1\""),
+            Kind::Switch(_) => (vec!["true".to_owned(), "false".to_owned()], "'true'"),
             kind => panic!("only a table's part is of the kind {kind:?}"),
         };
         assert!(good.iter().all(|value| set(value).is_ok()) && set(bad).is_err(), "{}", key.name);
