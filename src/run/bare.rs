@@ -3,15 +3,20 @@
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 use stockade_gate::Actor;
+use stockade_held::{Change, Changes, Node, Patch};
 use stockade_policy::{Loopback, Observe, Subject};
 use stockade_sandbox::{Answer, Call, FileUse, Plan, ProgramSocket, Source, Use};
 use stockade_services::Listener;
 
 use super::observe::{Watcher, fail, fail_with};
+
+/// So many held files, of at most this size, are searched for a copy's path.
+const MAX_SEARCHED: usize = 2000;
+const MAX_SEARCHED_BYTES: u64 = 16 << 10;
 
 impl Watcher {
     /// Opens and changes of files are heard at every level, but recorded only as on the native backend.
@@ -87,7 +92,8 @@ fn is_cargos(path: &Path) -> bool {
 }
 
 /// Points the plan's paths, arguments and settings at each copy, since none can be mounted over the real folder.
-pub fn move_to_copies(plan: &mut Plan) {
+/// Gives each real folder with its copy.
+pub fn move_to_copies(plan: &mut Plan) -> Vec<(PathBuf, PathBuf)> {
     let copies = plan.mounts.iter().filter_map(|mount| match &mount.source {
         Source::Copy(copy) => Some((mount.at.clone(), copy.clone())),
         _ => None,
@@ -106,6 +112,24 @@ pub fn move_to_copies(plan: &mut Plan) {
     let words = plan.args.iter_mut().chain(plan.env.iter_mut().map(|(_, value)| value));
     paths.map(|path| path.as_mut_os_string()).chain(words).chain([&mut plan.program]).for_each(change);
     plan.home_files.iter_mut().for_each(|file| file.content = replace(&file.content, &moves));
+    copies
+}
+
+/// A held link or file that holds the path of a copy, as a virtual environment does.
+pub fn naming_a_copy<'a>(changes: &'a Changes, copies: &[(PathBuf, PathBuf)]) -> Option<&'a Path> {
+    let names = |change: &&Change| {
+        let text = match (&change.new, changes.patch(change)) {
+            (Some(Node { target: Some(target), .. }), _) => bytes(target).to_vec(),
+            (_, Ok(Patch::Text(hunks))) => {
+                hunks.iter().flat_map(|hunk| &hunk.lines).flat_map(|line| &line.bytes).copied().collect()
+            }
+            _ => return false,
+        };
+        copies.iter().any(|(_, copy)| memchr::memmem::find(&text, bytes(copy)).is_some())
+    };
+    let is_small = |change: &&Change| change.new.as_ref().is_some_and(|new| new.size <= MAX_SEARCHED_BYTES);
+    let most = if copies.is_empty() { 0 } else { MAX_SEARCHED };
+    changes.list().iter().filter(is_small).take(most).find(names).map(|change| change.path.as_path())
 }
 
 fn bytes(path: &Path) -> &[u8] {

@@ -7,7 +7,7 @@ use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 
 use stockade_gate::Gate;
-use stockade_held::{Holding, How, Layer};
+use stockade_held::{Changes, Holding, How, Layer};
 use stockade_host::Survey;
 use stockade_policy::{Place, Policy, Transport, View, printable};
 use stockade_sandbox::{Call, Observer, Overlay, Plan, Request, Sandbox, Source, Use};
@@ -20,6 +20,8 @@ use crate::summary::counted;
 
 pub struct Review {
     holding: Holding,
+    /// Each folder whose copy the program knew by another path, and that path.
+    moved: Vec<(PathBuf, PathBuf)>,
 }
 
 /// The folders that a survey of this policy will make for its write grants, outermost first.
@@ -43,9 +45,13 @@ impl Review {
         let (view, run_folder) = (&survey.rules.view, run_folder.canonicalize()?);
         let mut holding = hold(survey, &run_folder, made)?;
         for mount in plan.mounts.iter_mut().filter(|mount| mount.source == Source::Host { writable: true }) {
-            let (root, covered) = (&mount.at, covered(view, &mount.at));
+            let (root, covered, is_bare) = (&mount.at, covered(view, &mount.at), plan.bare.is_some());
+            // Programs know it by this path alone, so a copy would be of no use.
+            if is_bare && root == Path::new("/dev/shm") {
+                say("--review does not hold changes to /dev/shm".to_owned());
+                continue;
+            }
             let found = inspect::inspect(root, &covered, &run_folder)?;
-            let is_bare = plan.bare.is_some();
             if is_bare && !root.is_dir() {
                 let cause =
                     format!("the landlock backend cannot hold changes to the single file {}", root.display());
@@ -72,9 +78,7 @@ impl Review {
                 }
             };
         }
-        if plan.bare.is_some() {
-            super::bare::move_to_copies(plan);
-        }
+        let moved = if plan.bare.is_some() { super::bare::move_to_copies(plan) } else { Vec::new() };
         if view.entries.values().any(|entry| matches!(entry.place, Place::Kept(_))) {
             say("--review does not hold changes to the persistent home".to_owned());
         }
@@ -84,12 +88,19 @@ impl Review {
                 say(format!("--review does not hold what the tool server `{}` writes", tool.name));
             }
         }
-        Ok(Review { holding })
+        Ok(Review { holding, moved })
     }
 
     /// Call this once the box is dead. Records what is held, and gives the words for it.
     pub fn finish(self, gate: &Gate, run: &str) -> Result<String> {
-        close(self.holding, run, |count, digest| gate.held(count, digest))
+        let changes = list(self.holding, run)?;
+        gate.held(changes.list().len() as u64, changes.digest());
+        let stale = super::bare::naming_a_copy(&changes, &self.moved).map(|path| {
+            let path = printable(&path.to_string_lossy()).into_owned();
+            format!("warning: {path} names the copy's path, and must be made again once applied")
+        });
+        stale.inspect(|words| output::note(words));
+        Ok(words(&changes, run))
     }
 }
 
@@ -110,11 +121,19 @@ pub fn hold(survey: &Survey, run_folder: &Path, made: &[PathBuf]) -> Result<Hold
 
 /// Lists what is held, hands its count and digest to `record`, and gives the words for it.
 pub fn close(holding: Holding, run: &str, record: impl FnOnce(u64, &str)) -> Result<String> {
-    let changes = holding.finish().map_err(|cause| {
+    let changes = list(holding, run)?;
+    record(changes.list().len() as u64, changes.digest());
+    Ok(words(&changes, run))
+}
+
+fn list(holding: Holding, run: &str) -> Result<Changes> {
+    holding.finish().map_err(|cause| {
         Error::new(format!("cannot list the changes that run {run} holds: {cause}"))
             .hint(format!("your files are untouched; try `stockade diff {run}`, or `stockade discard {run}`"))
-    })?;
-    record(changes.list().len() as u64, changes.digest());
+    })
+}
+
+fn words(changes: &Changes, run: &str) -> String {
     // As `diff` counts them.
     let shown = || changes.list().iter().filter(|change| !change.implied);
     let count = shown().count() as u64;
@@ -131,17 +150,17 @@ pub fn close(holding: Holding, run: &str, record: impl FnOnce(u64, &str)) -> Res
         _ => String::new(),
     };
     if count == 0 {
-        return Ok(format!("nothing is held from run {run}{left_out}"));
+        return format!("nothing is held from run {run}{left_out}");
     }
     let later = match changes.list().iter().filter(|change| change.runs_later.is_some()).count() {
         0 => String::new(),
         later => format!("; {later} would later run outside the box"),
     };
-    Ok(format!(
+    format!(
         "run {run} holds {}{own}{later}{left_out}\n  see      stockade diff {run}\n  apply    stockade apply {run}\n  \
              discard  stockade discard {run}",
         counted(count, "change")
-    ))
+    )
 }
 
 /// The paths below `root` at which the box sees something other than its stand-in.

@@ -2,7 +2,7 @@
 //! into the state folder, and nothing inside a writable folder can be kept from it.
 
 use std::fs::{DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -67,7 +67,12 @@ pub(crate) fn adapt(survey: &mut Survey, disk: &Disk, purpose: Purpose) -> Resul
     }
     let tmp = Entry { place: Place::Scratch, origin: built_in("scratch space") };
     view.entries.insert(folder.join("tmp"), tmp);
-    survey.env.entry("TMPDIR".into()).or_insert(folder.join("tmp").into());
+    point_at_scratch(&mut survey.env, &folder.join("tmp"));
+    if rustix::process::geteuid().is_root() {
+        // As root, tar would give each file the owner that the archive names.
+        survey.env.entry("TAR_OPTIONS".into()).or_insert("--no-same-owner".into());
+        survey.warnings.extend(others_folders(&old));
+    }
     survey.env.extend(home.clone().map(|home| ("HOME".into(), home.into())));
     view.moved_home = home;
     name_the_host(
@@ -84,6 +89,24 @@ pub(crate) fn adapt(survey: &mut Survey, disk: &Disk, purpose: Purpose) -> Resul
     survey.cwd = cwd.unwrap_or_else(|| survey.cwd.clone());
     survey.scratch = Some(folder);
     Ok(())
+}
+
+/// Java does not heed `TMPDIR`.
+fn point_at_scratch(env: &mut crate::env::Env, tmp: &Path) {
+    env.entry("TMPDIR".into()).or_insert(tmp.into());
+    let java = env.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+    let gap = if java.is_empty() { "" } else { " " };
+    java.push(format!("{gap}\"-Djava.io.tmpdir={}\"", tmp.display()));
+}
+
+/// Root's box has no capabilities.
+fn others_folders(view: &View) -> impl Iterator<Item = String> {
+    let granted = view.entries.iter().filter(|(_, entry)| entry.place == Place::Write);
+    granted.filter_map(|(path, _)| {
+        let found = path.metadata().ok().filter(|it| it.uid() != 0 && it.mode() & 0o002 == 0)?;
+        let cause = "on the landlock backend root's box cannot write another user's files";
+        Some(format!("{cause}, such as {}; run stockade as uid {}", shown(path), found.uid()))
+    })
 }
 
 fn enclosing<'v>(view: &'v View, path: &Path) -> Option<&'v Place> {

@@ -9,7 +9,7 @@ use crate::path::follow;
 const MAX_POINTER_BYTES: u64 = 8192;
 
 /// The git folder of the repository around `data`, if its index lists that path or one below it.
-pub(super) fn copy_of(data: &Path) -> Option<PathBuf> {
+pub fn git_copy_of(data: &Path) -> Option<PathBuf> {
     if let Some(git) = named_in(data, ".git", b"gitdir: ") {
         return Some(objects_of(git));
     }

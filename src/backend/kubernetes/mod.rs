@@ -77,7 +77,12 @@ pub fn carry_out(mut order: Order, link: Option<File>, args: run::Args, caller: 
     let baggage = Baggage::new(&policy, &survey, caller)?;
     if !args.quiet {
         args.manifest.grants.warn_of_keys();
-        baggage.warnings.iter().for_each(|warning| output::note(&format!("warning: {warning}")));
+        baggage
+            .warnings
+            .iter()
+            .cloned()
+            .chain(baggage.luggage.warnings())
+            .for_each(|warning| output::note(&format!("warning: {warning}")));
     }
     let parent = order.parent.clone();
     let ticket = baggage.ticket(&policy, order, caller, args.detach, link.is_some())?;

@@ -104,3 +104,38 @@ pub fn decode<T: DeserializeOwned>(from: &mut impl Read, max: usize) -> io::Resu
     from.read_exact(&mut body)?;
     Ok((postcard::from_bytes(&body).map_err(|_| damaged())?, 4 + length as u64))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A detached pod may be collected by a later release.
+    #[test]
+    fn the_frames_of_version_1_keep_their_bytes() {
+        let text = || "a".to_owned();
+        let down = [
+            Down::Took(300),
+            Down::Bytes(Stream::Files, vec![7]),
+            Down::Words(text()),
+            Down::Line { run: text(), line: vec![7] },
+            Down::Fed,
+            Down::Answer { asked: 1, reply: text() },
+            Down::Evicted,
+            Down::Ended { status: 9, fault: Some(text()) },
+        ];
+        let up = [
+            Up::Seen(1),
+            Up::Input(vec![7]),
+            Up::Closed(Stream::Stderr),
+            Up::Signal(15),
+            Up::Ask { run: text(), request: text() },
+        ];
+        let frames: Vec<_> = down.iter().map(encode).chain(up.iter().map(encode)).collect();
+        #[rustfmt::skip]
+        let bodies: [&[u8]; 13] = [
+            &[0, 172, 2], &[1, 3, 1, 7], &[2, 1, 97], &[3, 1, 97, 1, 7], &[4], &[5, 1, 1, 97], &[6], &[7, 9, 1, 1, 97],
+            &[0, 1], &[1, 1, 7], &[2, 1], &[3, 30], &[4, 1, 97, 1, 97],
+        ];
+        assert_eq!(frames, bodies.map(|body| [&[body.len() as u8, 0, 0, 0], body].concat()));
+    }
+}

@@ -5,7 +5,9 @@ pub mod import;
 mod notes;
 mod yaml;
 
-use stockade_policy::{Backend, Caller, Home, Host, Limits, Loopback, Nested, Observe, Policy};
+use std::path::{Path, PathBuf};
+
+use stockade_policy::{Backend, Caller, Grant, Home, Host, Limits, Loopback, Nested, Observe, Policy};
 
 use super::{Layer, Row, cannot_enforce};
 use crate::error::{Error, Result};
@@ -58,7 +60,18 @@ fn check(policy: &Policy) -> Result<()> {
     const DRIVERS: &str = "that is up to the gateway's driver";
     let (Policy { agent, capabilities, limits, .. }, usual) = (policy, Limits::default());
     let is_call = |kind| ["exec", "read", "write", "syscall"].contains(&kind);
+    let is_set =
+        |key: &str, differs: bool| differs || policy.origin_of(&format!("limits.{key}"), None).is_some();
+    let is_images = |path: &Path| {
+        let is_below = |grants: &[Grant<PathBuf>]| grants.iter().any(|grant| path.starts_with(&grant.value));
+        let is_system =
+            ["/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr"].iter().any(|top| path.starts_with(top));
+        (is_system || path.starts_with("/opt") && !is_below(&capabilities.fs_read))
+            && !is_below(&capabilities.fs_write)
+    };
+    let hides_image = capabilities.fs_hide.iter().any(|hide| is_images(&hide.value));
     let keys = [
+        ("`fs_hide` in a system folder", hides_image, "those folders are the image's"),
         ("`exec`", capabilities.exec.is_some(), "OpenShell has no list of programs"),
         ("`ask` for a program", policy.ask.iter().any(|it| is_call(it.value.kind())), UNSEEN),
         ("--strict, `on_denial = \"abort\"` or `observe = \"all\"`", policy.sees(Observe::All), UNSEEN),
@@ -68,10 +81,14 @@ fn check(policy: &Policy) -> Result<()> {
         ("`publish`", !capabilities.publish.is_empty(), FAR),
         ("`[delegates]`", !policy.delegates.is_empty(), "a child box would not share the sandbox's files"),
         ("`nested`", agent.nested != Nested::None, DRIVERS),
-        ("`max_cpu_sec`", limits.max_cpu_sec != usual.max_cpu_sec, DRIVERS),
-        ("`max_processes`", limits.max_processes != usual.max_processes, DRIVERS),
-        ("`max_open_files`", limits.max_open_files != usual.max_open_files, DRIVERS),
-        ("`max_file_mb`", limits.max_file_mb != usual.max_file_mb, DRIVERS),
+        ("`max_cpu_sec`", is_set("max_cpu_sec", limits.max_cpu_sec != usual.max_cpu_sec), DRIVERS),
+        ("`max_processes`", is_set("max_processes", limits.max_processes != usual.max_processes), DRIVERS),
+        (
+            "`max_open_files`",
+            is_set("max_open_files", limits.max_open_files != usual.max_open_files),
+            DRIVERS,
+        ),
+        ("`max_file_mb`", is_set("max_file_mb", limits.max_file_mb != usual.max_file_mb), DRIVERS),
     ];
     if let Some((key, _, why)) = keys.into_iter().find(|(_, is_set, _)| *is_set) {
         return Err(cannot_enforce(policy, key, why).hint("leave it out, or pass --backend native"));
@@ -95,7 +112,7 @@ pub fn policy_for(port: u16) -> String {
 /// The image of a run. `openshell` would build a path to a Dockerfile, which a program may have written.
 pub fn image(policy: &Policy) -> Result<&str> {
     match policy.agent.image.as_deref() {
-        Some(image) if std::path::Path::new("/").join(image).symlink_metadata().is_err() => Ok(image),
+        Some(image) if Path::new("/").join(image).symlink_metadata().is_err() => Ok(image),
         Some(path) => {
             Err(Error::new(format!("`{path}` names a file or a folder, and `image` must name an image"))
                 .hint("build the image first, and give its name and tag"))

@@ -81,6 +81,7 @@ pub fn run(mut policy: Policy, args: Args, caller: &Caller) -> Result<u8> {
     }
     let (id, folder) = (writer.id().to_owned(), writer.folder().canonicalize()?);
     let luggage = Luggage::of(&survey.rules.view);
+    luggage.warnings().filter(|_| !args.quiet).for_each(|it| output::note(&format!("warning: {it}")));
     let mut holding = review::hold(&survey, &folder, &made)?;
     holding.send_away(&luggage)?;
 

@@ -139,7 +139,7 @@ impl Session<'_> {
                 let lost = run
                     .exec
                     .failure("the sandbox was lost before the program ended, and its changes with it");
-                lost.hint("a sandbox that passes max_memory_mb may end so").into()
+                lost.hint("if the words above name no cause, it may have passed max_memory_mb").into()
             }
         }
     }

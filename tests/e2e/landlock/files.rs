@@ -167,3 +167,39 @@ fn everyday_builds_work_below_a_home_that_has_settings() {
     let pool = "import multiprocessing; print(multiprocessing.Pool(2).map(abs, [-1]))";
     host.run(&["--write", "/dev/shm"], &[crate::support::PYTHON, "-c", pool]).ok().stdout_is("[1]\n");
 }
+
+#[test]
+fn programs_that_pass_over_tmpdir_find_scratch_space_or_are_told_the_fix() {
+    let host = Host::new();
+    let pool = [
+        crate::support::PYTHON,
+        "-c",
+        "import multiprocessing; print(multiprocessing.Pool(2).map(abs, [-1]))",
+    ];
+    host.run(&["--review"], &pool).output().stderr_has("pass --write /dev/shm");
+    let output = host.run(&["--review", "--write", "/dev/shm"], &pool).ok();
+    output.stdout_is("[1]\n").stderr_has("does not hold changes to /dev/shm");
+    host.sh(&[], "echo > /tmp/stockade-refused").output().stderr_has("have the program use $TMPDIR");
+    host.write("A.java", "class A { public static void main(String[] a) throws Exception { java.io.File.createTempFile(\"abc\", null); } }");
+    host.run(&[], &["java", "-XX:-UsePerfData", "A.java"]).ok();
+}
+
+#[test]
+fn root_unpacks_another_users_archive_and_is_warned_of_their_folder() {
+    let host = Host::new();
+    host.host_sh("touch f; tar --owner=1234 -cf a.tar f; rm f").ok();
+    host.sh(&[], "tar xf a.tar").ok().stderr_is("");
+    if is_root() {
+        host.host_sh("chown 1234 .").ok();
+        host.sh(&[], "true").ok().stderr_has("run stockade as uid 1234");
+    }
+}
+
+#[test]
+fn a_held_change_that_names_the_copy_draws_a_warning() {
+    let host = Host::new();
+    for script in ["ln -s $PWD/f made", "echo home = $PWD > made"] {
+        host.sh(&["--review"], script).ok().stderr_has("made names the copy's path");
+    }
+    host.sh(&["--review"], "echo text > made").ok().stderr_lacks("copy's path");
+}

@@ -63,6 +63,15 @@ fn streams_and_the_exit_status_come_through_and_changes_are_held() {
 }
 
 #[test]
+fn hiding_a_tracked_file_draws_a_warning() {
+    let (world, gateway) = (World::new(), Gateway::start());
+    world.host_sh("git init -q; touch tracked other; git add tracked").ok();
+    let run = |more| gateway.sh(&world, &["--hide", "tracked", "--hide", more], "true").ok();
+    run("other").stderr_has("tracked is hidden, but git tracks it").stderr_lacks("other is hidden");
+    run(".git").stderr_lacks("git tracks it");
+}
+
+#[test]
 fn a_commit_comes_back_with_the_callers_name_and_a_hook_does_not() {
     let (world, gateway) = (World::new(), Gateway::start());
     world
@@ -221,6 +230,8 @@ fn what_it_cannot_enforce_is_refused_and_the_workspace_has_no_say() {
         ("capabilities.sockets = ['a']", "`sockets`"),
         ("policy.ask = ['exec:git']", "`ask`"),
         ("limits.max_processes = 9", "`max_processes`"),
+        ("limits.max_processes = 4096", "`max_processes`"),
+        ("capabilities.fs_hide = ['/usr/bin/curl']", "`fs_hide`"),
         ("agent.home = 'persistent'", "`home"),
     ] {
         world.manifest(manifest);

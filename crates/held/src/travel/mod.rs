@@ -14,13 +14,13 @@ mod pack;
 mod tests;
 mod unpack;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use stockade_policy::{Origin, Place, View};
+use stockade_policy::{Origin, Place, View, git_copy_of, printable};
 
 use self::pack::Packer;
 use self::unpack::Unpacker;
@@ -100,6 +100,22 @@ impl Luggage {
     /// Each place by its canonical path, outermost first, and whether the box may change it.
     pub fn places(&self) -> impl Iterator<Item = (&Path, bool)> {
         self.places.iter().map(|(path, writable)| (path.0.as_path(), *writable))
+    }
+
+    /// For each path that stays here and that git there would miss, words for the user.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let goes = |path: &Path| self.places().any(|(place, _)| path.starts_with(place));
+        let is_sent =
+            move |git: PathBuf| goes(&git) && !self.withheld.iter().any(|it| goes(it) && git.starts_with(it));
+        let tracked =
+            self.withheld.iter().filter(move |path| goes(path) && git_copy_of(path).is_some_and(is_sent));
+        BTreeSet::from_iter(tracked).into_iter().map(|path| {
+            format!(
+                "{} is hidden, but git tracks it: its history is sent, and `git commit -a` there would record it as \
+                 deleted; untrack it, or hide .git too",
+                printable(&path.to_string_lossy())
+            )
+        })
     }
 
     /// What lies inside `place` and is no part of it.

@@ -104,6 +104,9 @@ impl Rules {
             (Place::Scratch | Place::Kept(_), _) => {
                 self.unwritable(path, found, effect).quiet_if(probes::is_tool_state(path, &self.view.home))
             }
+            (Place::Dev, _) if self.is_bare() && path.starts_with("/dev/shm") => {
+                self.unwritable(path, found, effect)
+            }
             (Place::Dev, _) if !matches!(effect, Effect::Use | Effect::Link) => {
                 Decision::deny("the names in the box's /dev are fixed").by(origin)
             }
@@ -182,9 +185,13 @@ impl Rules {
             return Decision::absent();
         }
         self.out_of_reach(path, Need::Write(effect)).unwrap_or_else(|| {
-            let is_shared = |folder| ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new).contains(&folder);
             let shared = "not granted; on the landlock backend this folder is the host's, and scratch space is $TMPDIR";
-            Decision::deny(if self.is_bare() && path.parent().is_some_and(is_shared) { shared } else { self.not_granted(path) }).fix(self.write_fix(path, effect, false))
+            let fix = self.write_fix(path, effect, false);
+            match path.parent().and_then(Path::to_str).filter(|_| self.is_bare()) {
+                Some("/dev/shm") => Decision::deny(shared).fix(fix::add_path(Path::new("/dev/shm"), "fs_write", Flag::Write)),
+                Some("/tmp" | "/var/tmp") => Decision::deny(shared).fix(format!("have the program use $TMPDIR, or {fix}")),
+                _ => Decision::deny(self.not_granted(path)).fix(fix),
+            }
         })
     }
 

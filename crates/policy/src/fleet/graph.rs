@@ -8,12 +8,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::doors::{Door, Doors};
-use super::history::copy_of;
 use super::places::{Places, Span};
 use super::{End, FilterKind, Fleet, Footprints, Never, Party};
 use crate::glob::name_matches;
 use crate::path::follow;
-use crate::{Caller, Pattern};
+use crate::{Caller, Pattern, git_copy_of};
 
 /// What an edge stands for. Each number is a place in the list of its kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,7 +97,7 @@ impl<'a> Graph<'a> {
         let named = ends.filter_map(End::pattern).chain(private).filter_map(folder).map(|(path, _)| path);
         let data = fleet.never.iter().filter_map(|it| folder(it.from.pattern()?));
         let copies: BTreeMap<_, _> =
-            data.filter_map(|(data, _)| copy_of(&data).map(|git| (data, git))).collect();
+            data.filter_map(|(data, _)| git_copy_of(&data).map(|git| (data, git))).collect();
         let hidden = footprints.each.iter().flat_map(|it| &it.hidden);
         let files = hidden.chain(&footprints.common).chain(copies.values()).cloned();
         let spans = doors.iter().flat_map(|door| door.reads.iter().chain(&door.writes)).cloned();

@@ -6,7 +6,6 @@ mod cut;
 mod doors;
 mod findings;
 mod graph;
-mod history;
 mod labels;
 mod limits;
 mod parties;
