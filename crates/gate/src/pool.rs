@@ -115,7 +115,6 @@ impl Purses {
 
     /// Gives the length of each file.
     fn read(&mut self) -> io::Result<Vec<usize>> {
-        // To look up our own run would drop its lock.
         let is_live = |run: &str| run == self.run || self.store.as_ref().is_some_and(|it| it.is_live(run));
         let read = |purse: &mut Purse| {
             let (Some(file), mut text) = (&mut purse.file, Vec::new()) else { return Ok(0) };

@@ -131,7 +131,6 @@ impl Locked<'_> {
         };
         self.month.spent.iter().for_each(|(&day, &amount)| count(day, amount, false));
         for ((run, _), &(day, amount)) in &self.month.open {
-            // To look up our own run would drop its lock.
             count(day, amount, run == self.run || self.store.is_live(run));
         }
         Ok([today, month])

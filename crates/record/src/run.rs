@@ -89,7 +89,7 @@ impl Run {
     pub fn is_live(&self) -> Result<bool, Error> {
         let bare = matches!(self.folder.join(RECORD).try_exists(), Ok(false));
         let setting_up = bare && Timestamp::now().duration_since(self.made()).abs() < SETTING_UP;
-        Ok(setting_up || seal::lock(&self.folder.join(SEAL))?.is_some())
+        Ok(setting_up || seal::is_held(&self.folder.join(SEAL))?)
     }
 
     /// Deletes the run, unless it is live.

@@ -2,12 +2,14 @@
 //!
 //! The lock is a POSIX one, because the kernel drops it when its process dies and names that process
 //! to anyone who asks. A process neither sees its own lock nor keeps it past closing *any* descriptor
-//! of the file, so a supervisor must not look up its own run in the store.
+//! of the file, so it keeps a list of the seals that it holds, and never opens one of those.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -21,22 +23,58 @@ use crate::store::open_plain;
 /// A hash in hex and a newline, with room to see that more follows.
 const MAX_SEAL: u64 = 128;
 
+/// A device and an inode.
+type Identity = (u64, u64);
+
 #[derive(Debug)]
-pub(crate) struct Seal(File);
+pub(crate) struct Seal(File, Identity);
 
 impl Seal {
     pub(crate) fn hold(file: File) -> io::Result<Seal> {
+        let identity = identity(file.metadata()?);
         fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive)?;
-        Ok(Seal(file))
+        ours().push(identity);
+        Ok(Seal(file, identity))
     }
 
     /// No later line vouches for the last one, so its hash is kept here.
     pub(crate) fn close(&mut self, link: &str) -> io::Result<()> {
-        self.0.write_all(format!("{link}\n").as_bytes())
+        self.0.write_all(format!("{link}\n").as_bytes())?;
+        self.forget();
+        Ok(())
+    }
+
+    fn forget(&self) {
+        ours().retain(|held| *held != self.1);
     }
 }
 
+impl Drop for Seal {
+    fn drop(&mut self) {
+        self.forget();
+    }
+}
+
+fn identity(file: Metadata) -> Identity {
+    (file.dev(), file.ino())
+}
+
+/// The seals that this process holds, and has yet to close.
+fn ours() -> MutexGuard<'static, Vec<Identity>> {
+    static OURS: Mutex<Vec<Identity>> = Mutex::new(Vec::new());
+    OURS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn is_ours(path: &Path) -> bool {
+    let ours = ours();
+    !ours.is_empty() && path.symlink_metadata().is_ok_and(|file| ours.contains(&identity(file)))
+}
+
+/// One of ours counts as absent: it is empty, and nobody else has its lock.
 fn open(path: &Path) -> Result<Option<File>, Error> {
+    if is_ours(path) {
+        return Ok(None);
+    }
     match open_plain(path) {
         Ok(file) => Ok(Some(file)),
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -52,8 +90,12 @@ pub(crate) fn last_link(path: &Path) -> Result<Option<String>, Error> {
     Ok((!bytes.is_empty()).then(|| String::from_utf8_lossy(bytes.trim_ascii_end()).into_owned()))
 }
 
-/// The lock of a live run.
-pub(crate) fn lock(path: &Path) -> Result<Option<Flock>, Error> {
+pub(crate) fn is_held(path: &Path) -> Result<bool, Error> {
+    Ok(is_ours(path) || lock(path)?.is_some())
+}
+
+/// The lock of another process's live run.
+fn lock(path: &Path) -> Result<Option<Flock>, Error> {
     let Some(file) = open(path)? else { return Ok(None) };
     fcntl_getlk(&file, &Flock::from(FlockType::ReadLock))
         .map_err(|cause| Error::io("test the lock on", path, cause))

@@ -97,7 +97,7 @@ impl Store {
 
     /// Whether the run with this very id goes on.
     pub fn is_live(&self, id: &str) -> bool {
-        matches!(seal::lock(&self.runs.join(id).join(SEAL)), Ok(Some(_)))
+        seal::is_held(&self.runs.join(id).join(SEAL)).unwrap_or(false)
     }
 
     /// `mkdir` fails on a name that is taken, which makes ids unique without a look at the others.

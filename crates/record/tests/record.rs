@@ -5,7 +5,7 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -369,4 +369,19 @@ fn a_state_folder_that_cannot_be_made_names_the_cure() {
     let (state, store) = store();
     fs::write(state.path().join("stockade"), "").unwrap();
     assert!(store.create(u64::MAX).unwrap_err().to_string().contains("XDG_STATE_HOME"));
+}
+
+#[test]
+fn a_writer_that_looks_up_its_own_run_keeps_its_lock() {
+    let (_state, store) = store();
+    let writer = started(&store, u64::MAX);
+    let run = store.get(writer.id()).unwrap();
+    assert_eq!(run.overview().state, State::Running);
+    assert!(store.is_live(run.id()) && run.supervisor().unwrap().is_none() && run.read().is_ok());
+    let inode = format!(":{} ", run.folder().join("seal").metadata().unwrap().ino());
+    let open = fs::read_dir("/proc/self/fdinfo").unwrap().flatten();
+    let facts: String = open.filter_map(|file| fs::read_to_string(file.path()).ok()).collect();
+    assert!(facts.lines().any(|line| line.starts_with("lock:") && line.contains(&inode)));
+    drop(writer);
+    assert_eq!(run.overview().state, State::Crashed);
 }
