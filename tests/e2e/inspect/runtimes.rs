@@ -1,7 +1,7 @@
 //! Real clients trust an inspected host, and `ca_files`, with no flag.
 
 use super::{Ca, Https, Speaks, inspected, manifest, rules};
-use crate::support::{PYTHON, World, own_mounts};
+use crate::support::{PYTHON, World, on_landlock, own_mounts};
 
 /// Serves the files below `../outside`.
 fn file_server(world: &World, ca: &Ca, names: &str) -> Https {
@@ -36,7 +36,9 @@ fn check_clients(files: &[(&str, &str)], clients: &[&str]) {
     for client in clients {
         let script =
             format!("for host in api.test tunnel.test; do url=https://$host/hello; {client} || exit; done");
-        let output = world.sh(&[], &script).ok().stderr_is("");
+        let output = world.sh(&[], &script).ok();
+        let notice = |line: &str| on_landlock() && line.starts_with("Picked up JAVA_TOOL_OPTIONS: ");
+        assert!(output.stderr.lines().all(notice), "{output}");
         assert_eq!(output.stdout.matches("hello").count(), 2, "{output}");
         assert_ne!(world.targets("http", "allow"), [""; 0], "{client}");
     }
