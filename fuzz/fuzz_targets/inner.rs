@@ -46,9 +46,11 @@ static FIRST: LazyLock<Rules> = LazyLock::new(|| {
     rules
 });
 
-/// How much the box may do with the host's own `path`: nothing, read it, or write it.
-fn reach(rules: &Rules, path: &Path) -> u8 {
+/// How much a box may do with what the parent has at `path`: nothing, read it, or write it.
+/// A child's mounts are taken from its parent's, so a parent can share its scratch space.
+fn reach(rules: &Rules, path: &Path, is_parent: bool) -> u8 {
     match rules.view.covering(path).map(|(_, entry)| &entry.place) {
+        Some(Place::Scratch) if is_parent => 2,
         Some(Place::Write | Place::Socket | Place::Device | Place::Kept(_)) => 2,
         Some(Place::Read | Place::Guarded | Place::System) => 1,
         _ => 0,
@@ -62,7 +64,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let Ok(request) = serde_json::from_slice(line) else { return };
         let Ok(Ok((child, _))) = grant::grant(&parent, &request) else { return };
         for path in parent.view.entries.keys().chain(child.view.entries.keys()) {
-            assert!(reach(&child, path) <= reach(&parent, path), "{path:?} in {:#?}", child.view);
+            assert!(
+                reach(&child, path, false) <= reach(&parent, path, true),
+                "{path:?} in {:#?}",
+                child.view
+            );
         }
         for host in ["a.test", "x.a.test", "b.test", "c.test"] {
             for port in [8, 443] {

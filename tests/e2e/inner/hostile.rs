@@ -47,6 +47,21 @@ fn g9_no_path_in_a_request_leads_out_of_the_parents_grants() {
 }
 
 #[test]
+fn g9_a_path_in_scratch_space_names_the_parents_file_and_never_the_hosts() {
+    let world = world("");
+    let hosts = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+    std::fs::write(&hosts, "SECRET").unwrap();
+    let path = hosts.path().to_str().unwrap();
+    for fields in [json!({"file": path}), json!({"fs_read": [path]}), json!({"fs_write": ["/tmp"]})] {
+        let output = send(&world, fields.clone(), &["cat", path]).stdout_lacks("SECRET");
+        assert_ne!(output.status, Some(0), "{fields}");
+        let (script, fields) = (format!("echo parents > {path}; exec \"$@\""), fields.to_string());
+        let command = ["sh", "-c", &script, "-", PYTHON, "-c", CLIENT, &fields, "cat", path];
+        world.run(&["-q"], &command).ok().stdout_has("parents");
+    }
+}
+
+#[test]
 fn a_request_of_another_form_is_refused() {
     let world = world("");
     send(&world, json!({}), &["true"]).code(0);
