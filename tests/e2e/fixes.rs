@@ -267,7 +267,9 @@ fn a_program_that_the_run_makes() {
     for folder in [".", "/tmp", "~"] {
         mended(
             setup,
-            &format!("trap 'rm {folder}/fresh' EXIT; cp /usr/bin/true {folder}/fresh; {folder}/fresh"),
+            &format!(
+                "trap 'rm {folder}/just-made' EXIT; cp /usr/bin/true {folder}/just-made; {folder}/just-made"
+            ),
         );
     }
 }
