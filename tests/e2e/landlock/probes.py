@@ -54,6 +54,8 @@ def race(port: str) -> Probes:
     def attempt() -> None:
         threading.Thread(target=flip, daemon=True).start()
         for _ in range(400):
+            # On a busy machine the other thread could otherwise stand still through all the tries.
+            time.sleep(1e-3)
             with socket.socket() as client:
                 if libc.connect(client.fileno(), address, 16) == 0:
                     return done.set()
