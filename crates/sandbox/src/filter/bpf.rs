@@ -1,96 +1,146 @@
 //! Compiles a filter's rules to classic BPF, as a binary search on the call's number.
-
-use std::collections::BTreeMap;
+//!
+//! The kernel translates the code at every start, in a time that grows with its length. So neighbouring
+//! numbers that end alike are one span, and branches share their returns.
 
 use libc::{
-    BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JGT, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter,
+    BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
+    sock_filter,
 };
 
-use super::{Action, FOREIGN, Filter, Rule, Test, UNKNOWN, calls};
+use super::{Action, FOREIGN, Filter, Test, UNKNOWN, calls};
 
 // Offsets in `struct seccomp_data`. Both architectures put an argument's low half first.
 const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const ARGS: u32 = 16;
+/// A branch skips at most 255 instructions, and one more may come between to reach its other target.
+const REACH: usize = 254;
+
+/// The numbers from `first` up to the next span's.
+struct Span<'a> {
+    first: u32,
+    /// The result of the first whose tests all hold.
+    cases: Vec<(&'a [Test], u32)>,
+    otherwise: u32,
+}
 
 impl Filter {
     pub(crate) fn compile(&self) -> Vec<sock_filter> {
-        let mut by_number = BTreeMap::<u32, Vec<&Rule>>::new();
-        for rule in &self.rules {
-            if let Some(number) = rule.call.number(self.arch) {
-                by_number.entry(number).or_default().push(rule);
-            }
-        }
-        let mut code = vec![
-            load(ARCH),
-            jump(BPF_JEQ, self.arch.audit(), 1, 0),
-            self.finish(FOREIGN),
-            load(NUMBER),
-            jump(BPF_JGE, calls::FIRST_X32, 0, 1),
-            self.finish(FOREIGN),
-            jump(BPF_JGT, calls::LAST_KNOWN, 0, 1),
-            self.finish(UNKNOWN),
-        ];
-        code.extend(self.search(&Vec::from_iter(by_number)));
-        code
+        let mut code = Code::default();
+        let search = code.search(&self.spans());
+        let native = code.load_before(NUMBER, search);
+        let foreign = code.finish(self.result(FOREIGN));
+        let check = code.branch(BPF_JEQ, self.arch.audit(), native, foreign);
+        code.load_before(ARCH, check);
+        code.0.reverse();
+        code.0
     }
 
-    fn search(&self, calls: &[(u32, Vec<&Rule>)]) -> Vec<sock_filter> {
-        match calls.split_at(calls.len() / 2) {
-            (_, []) => vec![allow()],
-            ([], [(number, rules), ..]) => {
-                let mut body: Vec<_> = rules.iter().flat_map(|rule| self.rule(rule)).collect();
-                // A call has a handful of short rules, so the jump fits.
-                body.insert(0, jump(BPF_JEQ, *number, 0, body.len() as u8));
-                body.push(allow());
-                body
+    fn spans(&self) -> Vec<Span<'_>> {
+        let plain = |first, otherwise| Span { first, cases: Vec::new(), otherwise };
+        let mut rules = Vec::from_iter(self.rules.iter().filter_map(|it| Some((it.call.number(self.arch)?, it))));
+        rules.sort_by_key(|(number, _)| *number);
+        let mut rules = rules.into_iter().peekable();
+        let known = (0..=calls::LAST_KNOWN).map(|number| {
+            let (mut cases, mut otherwise) = (Vec::new(), None);
+            while let Some((_, rule)) = rules.next_if(|(its, _)| *its == number) {
+                match (otherwise, &*rule.tests) {
+                    (Some(_), _) => {}
+                    (None, []) => otherwise = Some(self.result(rule.action)),
+                    (None, tests) => cases.push((tests, self.result(rule.action))),
+                }
             }
-            (low, high @ [(middle, _), ..]) => {
-                let low = self.search(low);
-                let branch = match u8::try_from(low.len()) {
-                    Ok(near) => vec![jump(BPF_JGE, *middle, near, 0)],
-                    Err(_) => vec![jump(BPF_JGE, *middle, 0, 1), jump(BPF_JA, low.len() as u32, 0, 0)],
-                };
-                [branch, low, self.search(high)].concat()
+            Span { first: number, cases, otherwise: otherwise.unwrap_or(SECCOMP_RET_ALLOW) }
+        });
+        let others =
+            [plain(calls::LAST_KNOWN + 1, self.result(UNKNOWN)), plain(calls::FIRST_X32, self.result(FOREIGN))];
+        let mut spans = Vec::<Span>::new();
+        for span in known.chain(others) {
+            let goes_on = |last: &Span| last.cases == span.cases && last.otherwise == span.otherwise;
+            if !spans.last().is_some_and(goes_on) {
+                spans.push(span);
             }
         }
+        spans
     }
 
-    /// Finishes if all the rule's tests hold, and otherwise falls through.
-    fn rule(&self, rule: &Rule) -> Vec<sock_filter> {
-        let mut code = vec![self.finish(rule.action)];
-        for &test in rule.tests.iter().rev() {
-            let past = code.len() as u8;
-            let (index, branch) = match test {
-                Test::AnyBit(index, mask) => (index, jump(BPF_JSET, mask, 0, past)),
-                Test::NoBit(index, mask) => (index, jump(BPF_JSET, mask, past, 0)),
-                Test::Is(index, value) => (index, jump(BPF_JEQ, value, 0, past)),
-                Test::IsNot(index, value) => (index, jump(BPF_JEQ, value, past, 0)),
-            };
-            code.splice(..0, [load(ARGS + 8 * u32::from(index)), branch]);
-        }
-        code
-    }
-
-    fn finish(&self, action: Action) -> sock_filter {
-        let result = match action {
+    fn result(&self, action: Action) -> u32 {
+        match action {
             Action::Refuse { errno, name } if name.is_none() || !self.hear_refusals => {
                 libc::SECCOMP_RET_ERRNO | errno as u32
             }
             _ => libc::SECCOMP_RET_USER_NOTIF,
-        };
-        sock_filter { code: BPF_RET as u16, jt: 0, jf: 0, k: result }
+        }
     }
 }
 
-fn allow() -> sock_filter {
-    sock_filter { code: BPF_RET as u16, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW }
-}
+/// Instructions from the last to the first. Jumps only go forward, so each target is there before its jump.
+#[derive(Default)]
+struct Code(Vec<sock_filter>);
 
-fn load(offset: u32) -> sock_filter {
-    sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
-}
+/// An instruction, by how many follow it.
+#[derive(Clone, Copy)]
+struct Label(usize);
 
-fn jump(kind: u32, value: u32, if_true: u8, if_false: u8) -> sock_filter {
-    sock_filter { code: (BPF_JMP | kind) as u16, jt: if_true, jf: if_false, k: value }
+impl Code {
+    fn search(&mut self, spans: &[Span]) -> Label {
+        match spans.split_at(spans.len() / 2) {
+            (_, []) => self.finish(libc::SECCOMP_RET_KILL_PROCESS),
+            ([], [span, ..]) => {
+                let otherwise = self.finish(span.otherwise);
+                span.cases.iter().rfold(otherwise, |next, (tests, result)| self.case(tests, *result, next))
+            }
+            (low, high @ [middle, ..]) => {
+                let (high, low) = (self.search(high), self.search(low));
+                self.branch(BPF_JGE, middle.first, high, low)
+            }
+        }
+    }
+
+    fn case(&mut self, tests: &[Test], result: u32, otherwise: Label) -> Label {
+        let all_hold = self.finish(result);
+        tests.iter().rfold(all_hold, |holds, &test| {
+            let (index, branch) = match test {
+                Test::AnyBit(index, mask) => (index, self.branch(BPF_JSET, mask, holds, otherwise)),
+                Test::NoBit(index, mask) => (index, self.branch(BPF_JSET, mask, otherwise, holds)),
+                Test::Is(index, value) => (index, self.branch(BPF_JEQ, value, holds, otherwise)),
+                Test::IsNot(index, value) => (index, self.branch(BPF_JEQ, value, otherwise, holds)),
+            };
+            self.load_before(ARGS + 8 * u32::from(index), branch)
+        })
+    }
+
+    fn finish(&mut self, result: u32) -> Label {
+        let known = self.0.iter().rposition(|it| u32::from(it.code) == BPF_RET && it.k == result).map(Label);
+        known.filter(|&it| self.distance(it) < REACH).unwrap_or_else(|| self.push(BPF_RET, result, 0, 0))
+    }
+
+    fn branch(&mut self, kind: u32, value: u32, if_true: Label, if_false: Label) -> Label {
+        let (if_true, if_false) = (self.within(REACH, if_true), self.within(REACH, if_false));
+        self.push(BPF_JMP | kind, value, self.distance(if_true) as u8, self.distance(if_false) as u8)
+    }
+
+    fn load_before(&mut self, offset: u32, next: Label) -> Label {
+        self.within(0, next);
+        self.push(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0)
+    }
+
+    /// `target`, or a long jump to it.
+    fn within(&mut self, most: usize, target: Label) -> Label {
+        match self.distance(target) {
+            far if far > most => self.push(BPF_JMP | BPF_JA, far as u32, 0, 0),
+            _ => target,
+        }
+    }
+
+    /// How many instructions the next one has to skip.
+    fn distance(&self, to: Label) -> usize {
+        self.0.len() - 1 - to.0
+    }
+
+    fn push(&mut self, code: u32, k: u32, jt: u8, jf: u8) -> Label {
+        self.0.push(sock_filter { code: code as u16, jt, jf, k });
+        Label(self.0.len() - 1)
+    }
 }

@@ -17,7 +17,7 @@ pub use table::SET_ID;
 pub(crate) use watched::{Follow, Operand, Shape};
 
 /// A condition on the low 32 bits of an argument, which are all that the kernel reads of these.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 enum Test {
     AnyBit(u8, u32),
     NoBit(u8, u32),

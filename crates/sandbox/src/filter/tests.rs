@@ -42,7 +42,6 @@ fn run(code: &[libc::sock_filter], call: &libc::seccomp_data) -> u32 {
             }
             0x05 => step.k as usize,
             0x15 => branch(value == step.k),
-            0x25 => branch(value > step.k),
             0x35 => branch(value >= step.k),
             0x45 => branch(value & step.k != 0),
             other => panic!("unknown instruction {other:#x}"),
@@ -50,14 +49,32 @@ fn run(code: &[libc::sock_filter], call: &libc::seccomp_data) -> u32 {
     }
 }
 
+/// Long enough that branches cannot reach their targets.
+fn random_filter(random: &mut fastrand::Rng) -> Filter {
+    let known = Vec::from_iter(filters().iter().flat_map(|filter| &filter.rules).map(|rule| rule.call));
+    let rule = |_| {
+        let count = random.usize(..4);
+        let test = |_| {
+            let kind = random.choice([Test::AnyBit as fn(u8, u32) -> Test, Test::NoBit, Test::Is, Test::IsNot]);
+            kind.unwrap()(random.u8(..6), random.choice([0, 1, 2, 6, 16]).unwrap())
+        };
+        let tests = Vec::from_iter((0..count).map(test));
+        let action = Action::Refuse { errno: random.i32(1..40), name: None };
+        Rule { call: *random.choice(&known).unwrap(), tests, action }
+    };
+    Filter { rules: (0..300).map(rule).collect(), arch: Arch::X86_64, hear_refusals: false }
+}
+
 #[test]
 fn the_compiled_filter_does_what_the_rules_say() {
     let mut random = fastrand::Rng::with_seed(7);
     let telling =
         [0, 1, 2, 6, 10, 16, 0o100, 0o2755, 0o4755, 0x1000, 0x5412, 0x1000_0000, 0x2000_0000, -100i64 as u64];
-    for filter in filters() {
+    let long = Vec::from_iter((0..10).map(|_| random_filter(&mut random)));
+    assert!(long.iter().all(|filter| filter.compile().iter().any(|step| step.code == 0x05)));
+    for filter in filters().into_iter().chain(long) {
         let code = filter.compile();
-        for number in (0..520).chain([0x4000_0001, u32::MAX]) {
+        for number in (0..520).chain([0x3fff_ffff, 0x4000_0000, 0x4000_0001, u32::MAX]) {
             for _ in 0..40 {
                 let args = [(); 6].map(|()| random.choice(telling).unwrap() ^ (random.u64(..) << 32));
                 let arch = if random.u8(..20) == 0 { 0x4000_0003 } else { filter.arch.audit() };
