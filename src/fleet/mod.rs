@@ -124,7 +124,12 @@ fn output_files() -> Vec<PathBuf> {
         .collect()
 }
 
-fn can_run(Member { policy, .. }: &Member, shares_budget: bool, caller: &Caller) -> Result<()> {
+fn can_run(Member { policy, goal, .. }: &Member, shares_budget: bool, caller: &Caller) -> Result<()> {
+    if policy.agent.command.is_empty() && (goal.is_none() || policy.agent.goal_command.is_empty()) {
+        return Err(
+            Error::new("there is no command to run").hint("set `command` under [agent] in its manifest")
+        );
+    }
     if policy.agent.backend == Backend::Kubernetes && shares_budget {
         return Err(backend::cannot_enforce(
             policy,

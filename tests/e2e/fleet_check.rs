@@ -117,7 +117,7 @@ fn each_kind_of_grant_carries_data_and_its_look_alike_does_not() {
         (&writes("keys"), &secret("file:keys/one"), &secret("file:other/one"), "b takes a key from ./keys/one"),
         (&writes("keys"), &command, &secret("command:echo x"), "b takes a key from ./keys/one"),
         ("agent = { name = 'x', home = 'persistent' }", "agent = { name = 'x', home = 'persistent' }", "agent.home = 'persistent'", "b has the same home"),
-        ("agent = { name = 'delegates.d', home = 'persistent' }", "[delegates.d]\nconfig = 'kept.toml'", "[delegates.e]\nconfig = 'kept.toml'", "b/d has the same home"),
+        ("agent = { name = 'delegates.d', home = 'persistent' }", "agent.home = 'persistent'\n[delegates.d]\nconfig = 'kept.toml'", "agent.home = 'persistent'\n[delegates.e]\nconfig = 'kept.toml'", "b/d has the same home"),
     ];
     let never = "[[never]]\nfrom = 'read:./raw'\nto = 'agent:b'\n";
     for (sender, receiver, bystander, step) in cases {
@@ -127,6 +127,27 @@ fn each_kind_of_grant_carries_data_and_its_look_alike_does_not() {
         assert!(found.contains(step), "{sender}\n{receiver}\n{found}");
         assert!(*bystander == "-" || steps(bystander).is_empty(), "{sender}\n{bystander}");
     }
+}
+
+#[test]
+fn an_agent_that_could_not_start_is_refused_before_any_other_has() {
+    let world = World::new();
+    let first = "agent.command = ['touch', 'started']\ncapabilities.fs_write = ['.']";
+    let run = || world.stockade(&["fleet", "run", "fleet.toml"]).output();
+    world.write("child.toml", format!("agent.command = ['true']\n{PUBLISHES}"));
+    let parent = "agent.command = ['true']\n[delegates.d]\nconfig = 'child.toml'";
+
+    fleet(&world, &[first, parent], "");
+    check(&world, &[]).code(2).stderr_has("[agents.b]: [delegates.d]").stderr_has("blog.test");
+    run().code(125).stderr_has("it asks for more than its parent has");
+    fleet(&world, &[first, "agent.goal_command = ['true']"], "");
+    run().code(125).stderr_has("[agents.b]: there is no command to run");
+    assert!(!world.exists("started"));
+
+    fleet(&world, &[first, &format!("{PUBLISHES}{parent}")], "");
+    check(&world, &[]).code(0);
+    run().code(0);
+    assert!(world.exists("started"));
 }
 
 #[test]

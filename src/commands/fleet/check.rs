@@ -1,15 +1,17 @@
 //! `fleet check`: whether data can break a `never`, from the manifests alone.
 
+use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use stockade_policy::fleet::{Findings, Fleet, Footprints, Picture};
+use stockade_policy::fleet::{Findings, Fleet, Footprints, Member, Picture};
 use stockade_policy::{Backend, Caller, Chosen, Escape, Nested, Policy, printable};
 
 use super::check_text;
 use crate::commands::audit::findings;
 use crate::error::{Error, Result};
+use crate::run::family::delegates;
 use crate::{backend, output};
 
 #[derive(clap::Args)]
@@ -41,8 +43,12 @@ pub fn examine(fleet: &Fleet, caller: &Caller, output: Vec<PathBuf>) -> Result<C
     for party in parties.iter().filter(|party| party.tool.is_none()) {
         can_hold(party.policy).map_err(|error| of_agent(&party.name, &error))?;
     }
-    for member in &fleet.agents {
-        backend::check(&member.policy).map_err(|error| of_agent(&member.name, &error))?;
+    let mut settled = BTreeSet::new();
+    for Member { name, policy, .. } in &fleet.agents {
+        backend::check(policy).map_err(|error| of_agent(name, &error))?;
+        if !policy.delegates.is_empty() && settled.insert(policy.sources.first().map(|source| &source.path)) {
+            delegates::foresee(policy.clone(), caller).map_err(|error| of_agent(name, &error))?;
+        }
     }
     crate::fleet::check_schemas(fleet)?;
     let footprints = stockade_host::footprints(fleet, &parties, caller, stockade_sandbox::box_ids())?;

@@ -45,6 +45,12 @@ pub fn settle(parent: &mut Survey, caller: &Caller, purpose: Purpose) -> Result<
     Ok(())
 }
 
+/// The survey of a manifest as if all that it names existed, with its delegates settled.
+pub fn foresee(policy: Policy, caller: &Caller) -> Result<Survey> {
+    let mut own = survey(policy, caller, Purpose::Foresee)?;
+    settle(&mut own, caller, Purpose::Foresee).map(|()| own)
+}
+
 fn settle_one(delegate: &Delegate, parent: &Survey, caller: &Caller, purpose: Purpose) -> Result<Survey> {
     let mut policy = (*delegate.policy).clone().under(&parent.rules.policy);
     let agent = &mut policy.agent;
