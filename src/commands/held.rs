@@ -1,9 +1,9 @@
 //! Finds a run's held changes, for `diff`, `apply`, `discard` and the web page.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use stockade_held::{Changes, State};
-use stockade_policy::Caller;
+use stockade_policy::{Caller, without_dots};
 use stockade_record::{Run, Store};
 
 use super::diff::name;
@@ -69,10 +69,6 @@ pub fn resolve(paths: &[PathBuf], changes: &Changes, run: &Run, caller: &Caller)
         [Some(here.clone()), real, there].into_iter().flatten().find(has_changes).unwrap_or(here)
     };
     paths.iter().map(resolve).collect()
-}
-
-fn without_dots(path: &Path) -> PathBuf {
-    stockade_policy::resolve(path, true, |_| Ok(None)).unwrap_or_default()
 }
 
 pub fn note_left_out(changes: &Changes, caller: &Caller) {

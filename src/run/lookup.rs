@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
 use rustix::io::Errno;
-use stockade_policy::{Effect, Found, Subject, Walked};
+use stockade_policy::{Effect, Found, Subject, Walked, is_kernels};
 use stockade_sandbox::{BoxFiles, Call, Use};
 
 pub struct Lookup {
@@ -68,10 +68,8 @@ impl Lookup {
             _ => Effect::Use,
         };
         // To open a device or a setting that only the host has is not to make one.
-        let is_kernels = ["/proc", "/dev"].iter().any(|top| self.path.starts_with(top))
-            && !self.path.starts_with("/dev/shm");
-        let makes =
-            used != Use::Change && (found == Found::Nowhere || found == Found::HostOnly && !is_kernels);
+        let makes = used != Use::Change
+            && (found == Found::Nowhere || found == Found::HostOnly && !is_kernels(&self.path));
         Access { writes: true, found: if makes { self.found_folder(files) } else { found }, effect }
     }
 

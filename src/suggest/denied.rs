@@ -4,10 +4,10 @@ use std::net::IpAddr;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Entry, Found, Grant, Host, Origin, Place, Rules, Subject, Verdict};
+use stockade_policy::{Entry, Found, Grant, Host, Origin, Place, Rules, Subject, Verdict, is_kernels};
 
 use super::draft::{Draft, real};
-use super::places::{gives, is_kernels, is_secret, place};
+use super::places::{gives, is_secret, place};
 use super::reach::host_entry;
 use super::{Advice, Job};
 use crate::error::Result;

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Place, View, is_credential, toml_string};
+use stockade_policy::{Place, View, is_credential, is_kernels, toml_string};
 
 use super::draft::{Draft, real};
-use super::places::{gives, is_above, is_kernels, is_project, is_secret, is_wide, place};
+use super::places::{gives, is_above, is_project, is_secret, is_wide, place};
 use super::trace::Use;
 use super::{Advice, Job};
 use crate::error::Result;

@@ -35,11 +35,6 @@ pub fn is_project(folder: &Path) -> bool {
     MARKERS.iter().any(|marker| folder.join(marker).exists())
 }
 
-/// The box has a `/proc` and a `/dev` of its own, which no file grant changes.
-pub fn is_kernels(path: &Path) -> bool {
-    path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm")
-}
-
 pub fn place<'v>(view: &'v View, path: &Path) -> Option<&'v Place> {
     view.covering(path).map(|(_, entry)| &entry.place)
 }

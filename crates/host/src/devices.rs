@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Capabilities, Grant, Origin, Place};
+use stockade_policy::{Capabilities, Grant, Origin, Place, is_kernels};
 
 use crate::disk::{self, Kind};
 use crate::env::{self, Env};
 use crate::error::shown;
-use crate::layout::{Layout, is_kernels};
+use crate::layout::Layout;
 use crate::{Error, Purpose};
 
 /// What every box has in `/dev`.

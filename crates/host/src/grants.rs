@@ -4,11 +4,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
-use stockade_policy::{Capabilities, Grant, KeySource, Origin, Place, Policy, Source};
+use stockade_policy::{Capabilities, Grant, KeySource, Origin, Place, Policy, Source, is_kernels};
 
 use crate::disk::{self, Kind, Resolved};
 use crate::error::shown;
-use crate::layout::{Layout, built_in, is_hosts, is_kernels};
+use crate::layout::{Layout, built_in, is_hosts};
 use crate::{Error, Purpose};
 
 /// Granted whole, these are still seen with an unprivileged user's rights: root's box gets no `/etc/shadow`.

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use stockade_policy::{Agent, AgentName, Caller, Home, Place, Policy, Profile, View};
+use stockade_policy::{Agent, AgentName, Caller, Home, Place, Policy, Profile, View, is_kernels};
 
 use crate::disk::{self, Disk, Kind, Resolved};
 use crate::error::shown;
-use crate::layout::{Layout, built_in, is_kernels};
+use crate::layout::{Layout, built_in};
 use crate::ledger::digest;
 use crate::wipe::wipe;
 use crate::{Error, Purpose, labels};

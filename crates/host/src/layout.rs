@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Caller, Entry, Grant, Origin, Place, View};
+use stockade_policy::{Caller, Entry, Grant, Origin, Place, View, is_kernels};
 
 use crate::Purpose;
 use crate::disk::{Disk, Kind, Resolved};
@@ -35,11 +35,6 @@ pub(crate) fn built_in(what: impl Into<Cow<'static, str>>) -> Origin {
 /// Whether the box sees the host's own files there, at their own paths.
 pub(crate) fn is_hosts(place: &Place) -> bool {
     matches!(place, Place::System | Place::Read | Place::Write | Place::Guarded | Place::Device)
-}
-
-/// Whether a path belongs to the `/proc` or `/dev` that every box gets for itself.
-pub(crate) fn is_kernels(path: &Path) -> bool {
-    path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
 }
 
 /// The nearest entry strictly above `path`.

@@ -4,13 +4,13 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use stockade_policy::{Caller, Found, Place, Rules, Subject, View, Walked, walk};
+use stockade_policy::{Caller, Found, Place, Rules, Subject, View, Walked, is_kernels, walk};
 
 use crate::command::{EXECUTABLE, candidates, is_bare};
 use crate::devices::STANDARD;
 use crate::disk::Disk;
 use crate::env;
-use crate::layout::{is_hosts, is_kernels};
+use crate::layout::is_hosts;
 
 /// The subject with its path as the box would resolve it, and where the thing that it needs exists.
 pub fn locate(rules: &Rules, caller: &Caller, subject: Subject) -> (Subject, Found) {

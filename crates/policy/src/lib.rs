@@ -42,7 +42,7 @@ pub use manifest::{AgentName, Chosen, Draft, Flag, KEYS, Key, Kind, PROFILES, Pa
 pub use models::{Api, ModelRoute, PersonalData, Price};
 pub use money::Money;
 pub use outlook::{Outlook, Reach, Tripped, Way};
-pub use path::{Walked, holds_credentials, is_credential, resolve, walk};
+pub use path::{Walked, holds_credentials, is_credential, is_kernels, resolve, walk, without_dots};
 pub use pattern::Pattern;
 pub use policy::{
     Agent, Backend, Capabilities, Grant, Home, Limits, Loopback, Nested, Network, Observe, OnDenial, Origin,

@@ -65,6 +65,16 @@ pub fn resolve(
     Ok(walk(path, follow_last, read_link, |_| true)?.path)
 }
 
+/// As [`resolve`], where nothing is a link.
+pub fn without_dots(path: &Path) -> PathBuf {
+    resolve(path, true, |_| Ok(None)).unwrap_or_default()
+}
+
+/// Whether a path belongs to the `/proc` or `/dev` that every box gets for itself, which no file grant changes.
+pub fn is_kernels(path: &Path) -> bool {
+    path.starts_with("/proc") || path.starts_with("/dev") && !path.starts_with("/dev/shm")
+}
+
 /// As [`resolve`], by the host's own links.
 pub(crate) fn follow(path: &Path, last: bool) -> PathBuf {
     resolve(path, last, |path| Ok(std::fs::read_link(path).ok())).unwrap_or_else(|_| path.to_owned())

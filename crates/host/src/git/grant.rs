@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use stockade_policy::{Entry, Origin, Place, View};
+use stockade_policy::{Entry, Origin, Place, View, without_dots};
 
 use super::folder::Folder;
 use super::tree::is_git_folder;
@@ -56,8 +56,4 @@ fn verified(repository: &Repository, worktree: &Path) -> Option<PathBuf> {
 /// link in some other worktree is one that a boxed program could have made.
 pub(super) fn is_at(path: &Path, place: &Path) -> bool {
     Folder::open(path).is_ok() && without_dots(path) == place
-}
-
-pub(super) fn without_dots(path: &Path) -> PathBuf {
-    stockade_policy::resolve(path, true, |_| Ok(None)).unwrap_or_default()
 }

@@ -3,11 +3,11 @@
 use std::io;
 
 use rustix::fs::Stat;
-use stockade_policy::View;
+use stockade_policy::{View, without_dots};
 
 use super::config::{self, Setting};
 use super::folder::{Content, Folder};
-use super::grant::{is_at, without_dots};
+use super::grant::is_at;
 use super::tree::Role;
 use super::{MAX_POINTER_BYTES, follow, is_writable, path_of, safe};
 
