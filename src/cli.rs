@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use stockade_policy::Caller;
-use stockade_sandbox::Sandbox;
 
 use crate::backend::kubernetes;
 use crate::commands::{
@@ -122,26 +121,28 @@ pub fn main() -> u8 {
         return caller().and_then(|caller| inner::main(&first, &supervisor, &caller)).unwrap_or_else(fail);
     }
     // First of all, so that the box holds nothing of the caller's, and is set up while the rest is read.
-    let sandbox = (first == "run").then(run::open_sandbox);
-    let command = match sandbox {
-        Some(_) => RunAlone::try_parse().map(|RunAlone::Run(args)| Command::Run(args)),
-        None => Cli::try_parse().map(|cli| cli.command),
+    let parsed = match (first == "run").then(run::open_sandbox) {
+        Some(sandbox) => RunAlone::try_parse().map(|RunAlone::Run(args)| run::run(args, &caller()?, sandbox)),
+        None => any_but_run(),
     };
-    let result = match command {
-        Ok(command) => caller().and_then(|caller| dispatch(command, &caller, sandbox)),
+    match parsed {
+        Ok(result) => result.unwrap_or_else(fail),
         Err(usage) => {
             let _ = usage.print();
-            return if usage.use_stderr() { failure } else { 0 };
+            if usage.use_stderr() { failure } else { 0 }
         }
-    };
-    result.unwrap_or_else(fail)
+    }
 }
 
-fn dispatch(command: Command, caller: &Caller, sandbox: Option<Result<Sandbox>>) -> Result<u8> {
+/// Apart from `main`, so that a run need not bring in the pages of this code and of its stack.
+#[inline(never)]
+fn any_but_run() -> std::result::Result<Result<u8>, clap::Error> {
+    Cli::try_parse().map(|cli| dispatch(cli.command, &caller()?))
+}
+
+fn dispatch(command: Command, caller: &Caller) -> Result<u8> {
     match command {
-        Command::Run(args) => {
-            run::run(args, caller, sandbox.ok_or(Error::new("`run` must be the first word"))?)
-        }
+        Command::Run(_) => Err(Error::new("`run` must be the first word")),
         Command::Could(args) => could::run(args, caller),
         Command::Audit(args) => audit::run(args, caller),
         Command::Init(args) => init::run(args, caller),
