@@ -14,6 +14,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Access, AtFlags, CWD, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
@@ -161,6 +162,10 @@ pub(crate) struct Thread {
 
 impl Thread {
     pub(crate) fn open(host_id: u32, reads_watched: bool) -> io::Result<Self> {
+        // First, so that for as long as this one's thread lives, the folder is that thread's too.
+        let pidfd = Pid::from_raw(host_id as i32).filter(|_| reads_watched).and_then(|thread| {
+            rustix::process::pidfd_open(thread, PidfdFlags::from_bits_retain(libc::PIDFD_THREAD)).ok()
+        });
         let folder = tree::handle(CWD, Path::new(&format!("/proc/{host_id}")))?;
         let mut status = Vec::with_capacity(4096);
         File::from(tree::open(&folder, Path::new("status"), OFlags::RDONLY)?).read_to_end(&mut status)?;
@@ -170,9 +175,6 @@ impl Thread {
             let ids = status.lines().find_map(|line| line.strip_prefix(key));
             ids.and_then(|ids| ids.split_whitespace().nth(depth)?.parse().ok()).ok_or(Errno::SRCH.into())
         };
-        let pidfd = Pid::from_raw(host_id as i32).filter(|_| reads_watched).and_then(|thread| {
-            rustix::process::pidfd_open(thread, PidfdFlags::from_bits_retain(libc::PIDFD_THREAD)).ok()
-        });
         Ok(Self {
             pidfd,
             program: None,
@@ -187,7 +189,15 @@ impl Thread {
 
     /// Fails once the thread has ended, when its number may be another's. Far cheaper than reading a link.
     pub(crate) fn is_alive(&self) -> bool {
-        rustix::fs::accessat(&self.folder, "exe", Access::EXISTS, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+        match &self.pidfd {
+            Some(pidfd) => {
+                let mut ended = [PollFd::new(pidfd, PollFlags::IN)];
+                rustix::event::poll(&mut ended, Some(&Timespec::default())) == Ok(0)
+            }
+            None => {
+                rustix::fs::accessat(&self.folder, "exe", Access::EXISTS, AtFlags::SYMLINK_NOFOLLOW).is_ok()
+            }
+        }
     }
 
     pub(crate) fn mounts(&self) -> io::Result<OwnedFd> {
