@@ -39,7 +39,8 @@ impl Filter {
 
     fn spans(&self) -> Vec<Span<'_>> {
         let plain = |first, otherwise| Span { first, cases: Vec::new(), otherwise };
-        let mut rules = Vec::from_iter(self.rules.iter().filter_map(|it| Some((it.call.number(self.arch)?, it))));
+        let mut rules =
+            Vec::from_iter(self.rules.iter().filter_map(|it| Some((it.call.number(self.arch)?, it))));
         rules.sort_by_key(|(number, _)| *number);
         let mut rules = rules.into_iter().peekable();
         let known = (0..=calls::LAST_KNOWN).map(|number| {
@@ -53,8 +54,10 @@ impl Filter {
             }
             Span { first: number, cases, otherwise: otherwise.unwrap_or(SECCOMP_RET_ALLOW) }
         });
-        let others =
-            [plain(calls::LAST_KNOWN + 1, self.result(UNKNOWN)), plain(calls::FIRST_X32, self.result(FOREIGN))];
+        let others = [
+            plain(calls::LAST_KNOWN + 1, self.result(UNKNOWN)),
+            plain(calls::FIRST_X32, self.result(FOREIGN)),
+        ];
         let mut spans = Vec::<Span>::new();
         for span in known.chain(others) {
             let goes_on = |last: &Span| last.cases == span.cases && last.otherwise == span.otherwise;

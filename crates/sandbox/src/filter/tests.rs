@@ -55,7 +55,8 @@ fn random_filter(random: &mut fastrand::Rng) -> Filter {
     let rule = |_| {
         let count = random.usize(..4);
         let test = |_| {
-            let kind = random.choice([Test::AnyBit as fn(u8, u32) -> Test, Test::NoBit, Test::Is, Test::IsNot]);
+            let kind =
+                random.choice([Test::AnyBit as fn(u8, u32) -> Test, Test::NoBit, Test::Is, Test::IsNot]);
             kind.unwrap()(random.u8(..6), random.choice([0, 1, 2, 6, 16]).unwrap())
         };
         let tests = Vec::from_iter((0..count).map(test));
