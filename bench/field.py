@@ -17,6 +17,8 @@ from peers import Peer
 from place import HOST, MANIFEST, Place, Sizes, make_repository, which
 
 BARE = "bare"
+# These take seconds for a sample.
+SLOW = ("sandbox-runtime", "sandlock")
 TIMER = ["bash", "-ec", 'start=$EPOCHREALTIME; "$@"; echo figures $start $EPOCHREALTIME', "-"]
 
 
@@ -46,7 +48,7 @@ class Row:
 
 
 def in_turns(boxes: list[Peer], rounds: int, sample: Callable[[Peer], float]) -> dict[str, float]:
-    return medians({box.name: partial(sample, box) for box in boxes}, rounds)
+    return medians({box.name: partial(sample, box) for box in boxes}, rounds, SLOW)
 
 
 def own_milliseconds(box: Peer, folder: Path, *words: str) -> float:
@@ -57,7 +59,8 @@ def own_milliseconds(box: Peer, folder: Path, *words: str) -> float:
 def start_up(place: Place, boxes: list[Peer], sizes: Sizes) -> Row:
     # Bubblewrap gets its least: not even a folder to write in.
     boxes = [Peer(box.name, place, ["bwrap", *peers.BWRAP_FLAGS]) if box.name == "bubblewrap" else box for box in boxes]
-    figures = in_turns(boxes, sizes.start_rounds // 3, lambda box: box.milliseconds(place.folder("plain"), "true"))
+    boxes.sort(key=lambda box: box.name != "bubblewrap")
+    figures = in_turns(boxes, sizes.start_rounds, lambda box: box.milliseconds(place.folder("plain"), "true"))
     return Row("Start to exit of `true`", "ms", figures, base="bubblewrap", at_most=0.9)
 
 
@@ -99,7 +102,7 @@ def download(place: Place, boxes: list[Peer], sizes: Sizes) -> list[Row]:
         commands = {box.name: curl(box, folder) for box in boxes if box.has_network}
         commands["dns"] = curl(ours, folder, "--noproxy", "*")
         samplers = {name: partial(nginx.megabytes_a_second, command, size) for name, command in commands.items()}
-        speeds = medians(samplers, sizes.download_rounds)
+        speeds = medians(samplers, 3 * sizes.download_rounds, SLOW)
         peak = peak_memory(commands["stockade"])
     by_dns = {BARE: speeds[BARE], "stockade": speeds.pop("dns")}
     return [

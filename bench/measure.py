@@ -8,12 +8,13 @@ import random
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 WARM_UP_ROUNDS = 2
+ROUNDS_PER_SLOW_SAMPLE = 10
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,20 @@ class Command:
         return [float(word) for word in line.split()[1:]]
 
 
-def medians(samplers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
-    """Samples each once a round, in a new order each round, so that drift and neighbours hit all alike."""
-    samples: dict[str, list[float]] = {name: [] for name in samplers}
-    order = random.Random(0)
-    for _ in range(WARM_UP_ROUNDS + rounds):
-        for name in order.sample(list(samplers), len(samplers)):
-            samples[name].append(samplers[name]())
-    return {name: statistics.median(values[WARM_UP_ROUNDS:]) for name, values in samples.items()}
+def medians(samplers: Mapping[str, Callable[[], float]], rounds: int, slow: Collection[str] = ()) -> dict[str, float]:
+    """Samples each once a round, in a new order each round. The `slow` ones sit most rounds out.
+
+    A shared machine's speed changes from second to second. So a figure is the first sampler's median, times the
+    median of its ratios to that one within a round.
+    """
+    order, first = random.Random(0), next(iter(samplers))
+    table = []
+    for number in range(-WARM_UP_ROUNDS, rounds):
+        names = [name for name in samplers if name not in slow or number % ROUNDS_PER_SLOW_SAMPLE == 0]
+        table.append({name: samplers[name]() for name in order.sample(names, len(names))})
+    del table[:WARM_UP_ROUNDS]
+    base = statistics.median(row[first] for row in table)
+    return {name: base * statistics.median(row[name] / row[first] for row in table if name in row) for name in samplers}
 
 
 def tree(pid: int) -> Iterator[Path]:

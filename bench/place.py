@@ -41,7 +41,7 @@ class Sizes:
 
 
 FULL = Sizes(
-    start_rounds=300, files=20_000, file_rounds=15, download_mb=1000, download_rounds=9, trace_rounds=9, events=10**6
+    start_rounds=500, files=20_000, file_rounds=50, download_mb=1000, download_rounds=9, trace_rounds=30, events=10**6
 )
 QUICK = Sizes(
     start_rounds=10,

@@ -18,8 +18,11 @@ ID_LETTERS = "23456789bcdfghjkmnpqrstvwxz"
 
 def against_bubblewrap(place: Place, sizes: Sizes, who: str) -> None:
     plain, repository = place.folder("plain"), make_repository(place, "small", 50)
+    no_model = Place(place.folder("no-model"), place.binary)
+    (no_model.root / "box.toml").write_text(MANIFEST.partition("[[models]]")[0])
     commands = {
         "bwrap --unshare-all": place.bare(plain, "bwrap", *BWRAP_FLAGS, which("true")),
+        "stockade, with no model": no_model.boxed(plain, "true"),
         "stockade": place.boxed(plain, "true"),
         "stockade, git repository, toolchains on PATH": place.boxed(repository, "true", toolchains=True),
     }

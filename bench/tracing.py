@@ -12,20 +12,24 @@ from place import MANIFEST, Place, Sizes, make_repository
 
 HEADERS = ["math", "pthread", "signal", "stdio", "stdlib", "string", "sys/socket", "sys/stat", "unistd"]
 SOURCES = 8
+STRACE = "strace -f --seccomp-bpf"
 
 
 def grep(place: Place, sizes: Sizes) -> None:
     folder, words = place.folder("large"), ["grep", "-r", "needle", "src"]
     strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=%file,%network", "-o", str(place.root / "strace.txt")]
+    least = str(place.root / "least_tracer")
+    place.bare(folder, "gcc", "-O2", "-pthread", "-o", least, str(Path(__file__).with_name("least_tracer.c"))).run()
     commands = {
         "bare": place.bare(folder, *words),
         "stockade --trace": place.boxed(folder, *words, trace=True),
-        "strace -f --seccomp-bpf": place.bare(folder, *strace, *words),
+        "a tracer that only reads each path": place.bare(folder, least, *words),
+        STRACE: place.bare(folder, *strace, *words),
     }
-    results = medians({name: command.milliseconds for name, command in commands.items()}, sizes.trace_rounds)
-    peer = results.pop("strace -f --seccomp-bpf")
+    results = medians({name: command.milliseconds for name, command in commands.items()}, sizes.trace_rounds, [STRACE])
+    peer = results.pop(STRACE)
     compare(f"Traced `grep -r` on {sizes.files} files, start-up included", results, "ms", at_most=2.0)
-    against_peer = {"strace -f --seccomp-bpf": peer, "stockade --trace": results["stockade --trace"]}
+    against_peer = {STRACE: peer, "stockade --trace": results["stockade --trace"]}
     compare("The same, against strace on file and network calls", against_peer, "ms", at_most=1.0)
 
 
