@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+use crate::filter::Instruction;
 use crate::overlay::Overlay;
 use crate::plan::Plan;
 use crate::running::Status;
@@ -47,6 +48,12 @@ pub(crate) struct Build {
     pub(crate) idmapped: bool,
 }
 
+/// The last message before the program starts: the network is up, and this is the seccomp filter.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Go {
+    pub(crate) filter: Vec<Instruction>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
     SignalProgram(i32),
@@ -61,11 +68,13 @@ pub(crate) enum Report {
     Failed(Error),
     /// The overlay is mounted, unless there is an error.
     Overlaid(Option<Error>),
+    /// The first after the plan, unless the box is bare. Carries the DNS socket and the door, not yet bound.
+    Network,
     /// Carries the listener of the plan's next `Socket`.
     Socket,
     /// The program is confined and about to exec. Carries the seccomp listener, the root, the scratch
-    /// space, the System V segment list, the DNS socket, the door, the program's input and, if there is
-    /// one, the pty's master. A bare box sends only the first and the last two.
+    /// space, the System V segment list, the program's input and, if there is one, the pty's master.
+    /// A bare box sends only the first and the last two.
     Ready,
     NotStarted(i32),
     Stopped,

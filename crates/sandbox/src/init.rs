@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
-use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
@@ -13,7 +12,7 @@ use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use rustix::pty::OpenptFlags;
 use rustix::thread;
 
-use crate::channel::{Build, Channel, Descriptors, Mapped, Next, Order, Report};
+use crate::channel::{Build, Channel, Descriptors, Go, Mapped, Next, Order, Report};
 use crate::error::{Result, Step};
 use crate::overlay::Overlay;
 use crate::probe::Layer;
@@ -25,10 +24,12 @@ const NAME: &std::ffi::CStr = c"stockade-init";
 const REFREEZE: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 /// The whole life of init, whose standard input is its channel to the supervisor.
-pub(crate) fn main(gateway: Ipv4Addr) {
+pub(crate) fn main() {
     if let Ok(channel) = io::stdin().as_fd().try_clone_to_owned().map(Channel::from) {
-        let last = start(&channel, gateway).and_then(|init| init.serve(&channel).step("watch the program"));
+        let last = start(&channel).and_then(|init| init.serve(&channel).step("watch the program"));
         let _ = channel.send(&last.map_or_else(Report::Failed, Report::Ended), &[]);
+        // The supervisor may have woken on this core, and would wait there for the namespaces to come down.
+        std::thread::yield_now();
     }
 }
 
@@ -39,11 +40,11 @@ pub(crate) struct Init {
     pub(crate) terminal: Option<OwnedFd>,
 }
 
-fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
+fn start(channel: &Channel) -> Result<Init> {
     // All that needs no plan is done while the supervisor makes one.
     process::setsid().step("leave the caller's session")?;
     sys::unshare_the_rest().needs(Layer::Namespaces, "make the box's namespaces")?;
-    let (dns, door) = network::listen(gateway).needs(Layer::Namespaces, "set up the box's network")?;
+    let sockets = network::sockets().needs(Layer::Namespaces, "set up the box's network")?;
     rustix::system::sethostname(b"stockade").needs(Layer::Namespaces, "name the box")?;
     forget_caller(NAME)?;
     let segments =
@@ -71,6 +72,7 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
             }
         }
     };
+    channel.send(&Report::Network, &sockets.each_ref().map(AsFd::as_fd)).step("reach the supervisor")?;
     let errands = Channel::from(fds.take().step("receive the plan")?);
     let host_mount = |path: &Path, writable| match build.idmapped {
         true => channel.receive::<()>()?.1.take(),
@@ -90,15 +92,16 @@ fn start(channel: &Channel, gateway: Ipv4Addr) -> Result<Init> {
     if let (Some(mount), Some(input)) = (input_mount, streams.first_mut()) {
         *input = reopen(&mount, input).step("hand standard input to the box")?;
     }
-    let mut handed: Vec<BorrowedFd> =
-        vec![built.root.as_fd(), built.scratch.as_fd(), segments.as_fd(), dns.as_fd(), door.as_fd()];
+    let mut handed: Vec<BorrowedFd> = vec![built.root.as_fd(), built.scratch.as_fd(), segments.as_fd()];
     handed.extend(streams.first().map(AsFd::as_fd));
     handed.extend(pty.as_ref().map(|(master, _)| master.as_fd()));
 
     sys::block_only(&[Signal::CHILD, Signal::TTOU]);
     let children = sys::signalfd(&[Signal::CHILD]).step("watch the program")?;
     let terminal = pty.as_ref().map(|(_, terminal)| terminal.as_fd());
-    let become_program = || program::become_program(&build, channel, &streams, terminal, &handed);
+    let Go { filter } = channel.receive().step("receive the filter")?.0;
+    let become_program =
+        || program::become_program(&build.plan, &filter, channel, &streams, terminal, &handed);
     let program = sys::vfork(0, &become_program).step("start the program")?;
     // The program has the same uid, and must not read init or take its descriptors. Up to here init's
     // capabilities saw to that, while the supervisor could still read the first exec in init's memory.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::c_int;
 use std::io;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
@@ -14,14 +14,14 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions
 use rustix::thread;
 
 use crate::bare::{self, Bare, Members, Sockets, Tree};
-use crate::channel::{Build, Channel, Mapped, Next, Report};
+use crate::channel::{Build, Channel, Go, Mapped, Next, Report};
 use crate::errands::Errands;
 use crate::error::{Error, Result, Step};
 use crate::family::MountTree;
 use crate::files::BoxFiles;
 use crate::filter::Filter;
 use crate::identity::{self, Idmaps};
-use crate::network::{DOOR_PORT, Dialer, Door};
+use crate::network::{self, DOOR_PORT, Dialer, Door};
 use crate::observer::Observer;
 use crate::overlay::Overlay;
 use crate::plan::{Nesting, Plan, Source};
@@ -76,7 +76,7 @@ impl Sandbox {
     /// The box's first process is a copy of this one, less its arguments and environment. So call this
     /// before reading the environment or any other secret, and before starting a thread.
     pub fn open(gateway: Ipv4Addr) -> Result<Self> {
-        let sandbox = Self::fork(NAMESPACES, gateway, || init::main(gateway))?;
+        let sandbox = Self::fork(NAMESPACES, gateway, init::main)?;
         identity::map_ids(sandbox.pid, sandbox.idmapped)
             .needs(Layer::Namespaces, "use the user namespace")?;
         let mapped = Mapped { root: sandbox.idmapped.then(identity::box_ids) };
@@ -181,6 +181,19 @@ impl Sandbox {
         Ok(Starting { sandbox: self, build, streams, errands })
     }
 
+    /// Gives the DNS socket and the door.
+    fn set_up_network(&self) -> Result<(UdpSocket, TcpListener)> {
+        let step = "set up the box's network";
+        match self.channel.receive().map_err(|error| self.why_gone(error))? {
+            (Report::Network, mut fds) => {
+                let (dns, door) = (fds.take().step(step)?, fds.take().step(step)?);
+                network::listen(dns, door, self.gateway).needs(Layer::Namespaces, step)
+            }
+            (Report::Failed(error), _) => Err(error),
+            _ => Err(Error::new(step, io::Error::other("the box gave no answer"))),
+        }
+    }
+
     /// Root in a user namespace of its own has no other uid to give the box, and a writable /proc would
     /// then hand it the machine's sysctls.
     fn check_proc_is_safe(&self, plan: &Plan) -> Result<()> {
@@ -207,9 +220,12 @@ impl Sandbox {
     fn why_gone(&self, error: io::Error) -> Error {
         // If the fault was ours, init is still waiting for us, and there would be nothing to receive.
         self.end();
-        match self.channel.receive() {
-            Ok((Report::Failed(error), _)) => error,
-            _ => Error::new("start the box", error),
+        loop {
+            match self.channel.receive() {
+                Ok((Report::Failed(error), _)) => return error,
+                Ok((Report::Network, _)) => {}
+                _ => return Error::new("start the box", error),
+            }
         }
     }
 
@@ -277,6 +293,9 @@ impl Starting {
     pub fn ready(self) -> Result<(Running, Handles)> {
         let Self { mut sandbox, build: Build { plan, .. }, streams, errands } = self;
         let filter = Filter::new(&plan, sandbox.idmapped);
+        let network = (!sandbox.bare).then(|| sandbox.set_up_network()).transpose()?;
+        // If init has gone, its reports say why.
+        let _ = sandbox.channel.send(&Go { filter: filter.compile() }, &[]);
         let mut paths = plan.mounts.iter().filter(|mount| mount.source == Source::Socket);
         let mut sockets = Vec::new();
         let step = "take over the box";
@@ -310,8 +329,8 @@ impl Starting {
         } else {
             files = BoxFiles(Arc::new(fds.take().step(step)?), None);
             meter = Meter::new(files.clone(), fds.take().step(step)?, fds.take().step(step)?.into());
-            dns = Some(fds.take().step(step)?.into());
-            (door, bare) = ((DOOR_PORT, fds.take().step(step)?.into()), None);
+            let (socket, listener) = network.ok_or(io::ErrorKind::NotFound).step(step)?;
+            (dns, door, bare) = (Some(socket), (DOOR_PORT, listener), None);
         }
         let (input, master) = (fds.take().step(step)?, fds.take().ok());
         if let Some((bare, master)) = bare.as_ref().zip(master.as_ref()) {

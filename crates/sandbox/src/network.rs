@@ -30,22 +30,30 @@ pub(crate) struct Door {
     pub(crate) port: u16,
 }
 
-/// In init: raises the loopback, and opens the DNS socket and the door.
-pub(crate) fn listen(gateway: Ipv4Addr) -> io::Result<(UdpSocket, OwnedFd)> {
-    let (door, anywhere) = match tcp_socket(true) {
-        Ok(door) => {
-            sockopt::set_ipv6_v6only(&door, false).map(|()| (door, IpAddr::from(Ipv6Addr::UNSPECIFIED)))?
-        }
-        Err(_) => (tcp_socket(false)?, Ipv4Addr::UNSPECIFIED.into()),
-    };
-    // As an address, not a route: lookups with AI_ADDRCONFIG fail on a machine that has only 127/8.
-    sys::raise_loopback(tcp_socket(false)?.as_fd(), gateway, MASK)?;
+/// In init: the sockets that [`listen`] makes into the DNS socket and the door.
+pub(crate) fn sockets() -> io::Result<[OwnedFd; 2]> {
     // The setting belongs to this namespace alone. Where it is refused, low ports stay closed as outside.
     let _ = std::fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+    let dns = net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    Ok([dns, tcp_socket(true).or_else(|_| tcp_socket(false))?])
+}
+
+/// In the supervisor, while init mounts: raises the loopback that the sockets belong to, and binds them.
+/// Whoever made a user namespace has every capability in it.
+pub(crate) fn listen(dns: OwnedFd, door: OwnedFd, gateway: Ipv4Addr) -> io::Result<(UdpSocket, TcpListener)> {
+    let anywhere = match sockopt::socket_domain(&door)? {
+        AddressFamily::INET6 => {
+            sockopt::set_ipv6_v6only(&door, false).map(|()| Ipv6Addr::UNSPECIFIED.into())?
+        }
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    // As an address, not a route: lookups with AI_ADDRCONFIG fail on a machine that has only 127/8.
+    sys::raise_loopback(dns.as_fd(), gateway, MASK)?;
     net::bind(&door, &SocketAddr::new(anywhere, DOOR_PORT))?;
     net::listen(&door, BACKLOG)?;
     rustix::io::ioctl_fionbio(&door, true)?;
-    Ok((UdpSocket::bind((gateway, 53))?, door))
+    net::bind(&dns, &SocketAddr::from((gateway, 53)))?;
+    Ok((dns.into(), door.into()))
 }
 
 pub(crate) fn tcp_socket(v6: bool) -> Result<OwnedFd, Errno> {

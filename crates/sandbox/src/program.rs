@@ -7,23 +7,24 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::{self, Resource, Rlimit, Signal};
 
-use crate::channel::{Build, Channel, Report};
+use crate::channel::{Channel, Report};
 use crate::error::{Result, Step};
-use crate::filter::Filter;
+use crate::filter::Instruction;
 use crate::plan::{Limits, Plan};
 use crate::probe::Layer;
 use crate::{confine, identity, sys};
 
 /// Returns only on failure, which it has reported.
 pub(crate) fn become_program(
-    build: &Build,
+    plan: &Plan,
+    filter: &[Instruction],
     channel: &Channel,
     streams: &[OwnedFd],
     terminal: Option<BorrowedFd>,
     handed: &[BorrowedFd],
 ) -> c_int {
-    let report = match confine(build, channel, streams, terminal, handed) {
-        Ok(()) => Report::NotStarted(exec(&build.plan).raw_os_error().unwrap_or(libc::EINVAL)),
+    let report = match confine(plan, filter, channel, streams, terminal, handed) {
+        Ok(()) => Report::NotStarted(exec(plan).raw_os_error().unwrap_or(libc::EINVAL)),
         Err(error) => Report::Failed(error),
     };
     let _ = channel.send(&report, &[]);
@@ -31,13 +32,13 @@ pub(crate) fn become_program(
 }
 
 fn confine(
-    build: &Build,
+    plan: &Plan,
+    filter: &[Instruction],
     channel: &Channel,
     streams: &[OwnedFd],
     terminal: Option<BorrowedFd>,
     handed: &[BorrowedFd],
 ) -> Result<()> {
-    let plan = &build.plan;
     identity::drop_capabilities().step("drop capabilities")?;
     take_streams(streams, terminal).step("connect the standard streams")?;
     process::chdir(&plan.cwd).step(format_args!("start in {}", plan.cwd.display()))?;
@@ -46,8 +47,7 @@ fn confine(
     let others = if plan.bare.is_some() { room_for_others(&plan.limits) } else { 1 };
     confine::restrict(plan)?;
     // From here on a watched call waits for the supervisor, which hears none until it has the listener.
-    let listener = sys::install_filter(&Filter::new(plan, build.idmapped).compile())
-        .needs(Layer::Seccomp, "install the seccomp filter")?;
+    let listener = sys::install_filter(filter).needs(Layer::Seccomp, "install the seccomp filter")?;
     set_limits(&plan.limits, others).step("set the limits")?;
     channel.send(&Report::Ready, &[&[listener.as_fd()], handed].concat()).step("reach the supervisor")
 }

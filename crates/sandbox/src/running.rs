@@ -236,7 +236,7 @@ impl Running {
                 self.frozen = true;
                 return Ok(Happening::FolderChanged);
             }
-            Report::Ready | Report::Socket | Report::Overlaid(_) => {}
+            Report::Ready | Report::Network | Report::Socket | Report::Overlaid(_) => {}
         }
         Ok(Happening::Nothing)
     }

@@ -10,6 +10,8 @@ use std::{io, mem, ptr};
 use rustix::process::{Pid, Signal};
 use rustix::thread::UnshareFlags;
 
+use crate::filter::Instruction;
+
 fn check(result: impl Into<c_long>) -> io::Result<c_long> {
     match result.into() {
         -1 => Err(io::Error::last_os_error()),
@@ -287,12 +289,12 @@ pub(crate) fn landlock_abi() -> io::Result<i32> {
 }
 
 /// Installs a filter on this thread, and returns the descriptor on which its notifications arrive.
-pub(crate) fn install_filter(code: &[libc::sock_filter]) -> io::Result<OwnedFd> {
+pub(crate) fn install_filter(code: &[Instruction]) -> io::Result<OwnedFd> {
     let len = code.len().try_into().map_err(|_| io::Error::from_raw_os_error(libc::E2BIG))?;
-    let program = libc::sock_fprog { len, filter: code.as_ptr().cast_mut() };
+    let program = libc::sock_fprog { len, filter: code.as_ptr().cast_mut().cast() };
     // Once the supervisor has a call, only a fatal signal interrupts it, so no call is acted on twice.
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    // SAFETY: the kernel only reads `len` instructions, and returns a new descriptor.
+    // SAFETY: the kernel only reads `len` instructions, which have its layout, and returns a new descriptor.
     unsafe {
         new_fd(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program))
     }

@@ -9,7 +9,7 @@ use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Signal};
 
-use crate::channel::{Build, Channel, Next, Report};
+use crate::channel::{Build, Channel, Go, Next, Report};
 use crate::error::{Result, Step};
 use crate::init::{self, Init};
 use crate::mounts::{create, make, remove};
@@ -60,10 +60,11 @@ fn start(channel: &Channel) -> Result<(Init, Build)> {
     let handed: Vec<_> = handed.map(AsFd::as_fd).collect();
     let children = sys::signalfd(&[Signal::CHILD]).step("watch the program")?;
     let terminal = pty.as_ref().map(|(_, terminal)| terminal.as_fd());
+    let Go { filter } = channel.receive().step("receive the filter")?.0;
     // Not in our memory: we must be free to end the box while the program's first exec waits.
     let program = sys::spawn(&|| {
         let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
-        program::become_program(&build, channel, &streams, terminal, &handed)
+        program::become_program(&build.plan, &filter, channel, &streams, terminal, &handed)
     });
     let program = program.step("start the program")?;
     // Landlock keeps the program from reading us too, so a failure is no reason to leave it behind.

@@ -3,10 +3,8 @@
 //! The kernel translates the code at every start, in a time that grows with its length. So neighbouring
 //! numbers that end alike are one span, and branches share their returns.
 
-use libc::{
-    BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
-    sock_filter,
-};
+use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW};
+use serde::{Deserialize, Serialize};
 
 use super::{Action, FOREIGN, Filter, Test, UNKNOWN, calls};
 
@@ -17,6 +15,16 @@ const ARGS: u32 = 16;
 /// A branch skips at most 255 instructions, and one more may come between to reach its other target.
 const REACH: usize = 254;
 
+/// The kernel's `struct sock_filter`.
+#[derive(Serialize, Deserialize)]
+#[repr(C)]
+pub(crate) struct Instruction {
+    pub(super) code: u16,
+    pub(super) jt: u8,
+    pub(super) jf: u8,
+    pub(super) k: u32,
+}
+
 /// The numbers from `first` up to the next span's.
 struct Span<'a> {
     first: u32,
@@ -26,7 +34,7 @@ struct Span<'a> {
 }
 
 impl Filter {
-    pub(crate) fn compile(&self) -> Vec<sock_filter> {
+    pub(crate) fn compile(&self) -> Vec<Instruction> {
         let mut code = Code::default();
         let search = code.search(&self.spans());
         let native = code.load_before(NUMBER, search);
@@ -80,7 +88,7 @@ impl Filter {
 
 /// Instructions from the last to the first. Jumps only go forward, so each target is there before its jump.
 #[derive(Default)]
-struct Code(Vec<sock_filter>);
+struct Code(Vec<Instruction>);
 
 /// An instruction, by how many follow it.
 #[derive(Clone, Copy)]
@@ -143,7 +151,7 @@ impl Code {
     }
 
     fn push(&mut self, code: u32, k: u32, jt: u8, jf: u8) -> Label {
-        self.0.push(sock_filter { code: code as u16, jt, jf, k });
+        self.0.push(Instruction { code: code as u16, jt, jf, k });
         Label(self.0.len() - 1)
     }
 }

@@ -11,6 +11,7 @@ mod watched;
 
 use crate::plan::{Nesting, Plan, Source, Watching};
 pub(crate) use bare::{Duty, What};
+pub(crate) use bpf::Instruction;
 pub(crate) use calls::Arch;
 use calls::Syscall;
 pub use table::SET_ID;

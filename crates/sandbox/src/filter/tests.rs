@@ -25,7 +25,7 @@ fn filters() -> Vec<Filter> {
     filters
 }
 
-fn run(code: &[libc::sock_filter], call: &libc::seccomp_data) -> u32 {
+fn run(code: &[Instruction], call: &libc::seccomp_data) -> u32 {
     let (mut at, mut value) = (0, 0);
     loop {
         let step = &code[at];
