@@ -95,9 +95,8 @@ pub fn run(file: &Path, flags: &[(Flag, &OsStr)], caller: &Caller) -> Result<u8>
                     below.filter_map(|(at, party)| Some((party.tool?.name.clone(), footprints.sight(at))));
                 (order.checked, order.checked_tools) = (Some(footprints.sight(own)), tools.collect());
             }
-            let agent = &mut order.policy.agent;
-            if member.goal.is_some() && !agent.goal_command.is_empty() {
-                agent.command = std::mem::take(&mut agent.goal_command);
+            if member.goal.is_some() {
+                order.policy.agent.expect_goal();
             }
             (order.goal, order.parent) = (member.goal.clone().map(Into::into), Some(id.clone()));
             (order.labels, order.pools, order.has_hub) = (labels.clone(), Vec::from_iter(pool.clone()), true);

@@ -128,8 +128,8 @@ pub fn run(args: Args, caller: &Caller, sandbox: Result<Sandbox>) -> Result<u8> 
         );
     }
     let mut policy = args.manifest.load(caller, &args.command)?;
-    if args.goal.is_some() && !policy.agent.goal_command.is_empty() {
-        policy.agent.command = std::mem::take(&mut policy.agent.goal_command);
+    if args.goal.is_some() {
+        policy.agent.expect_goal();
     }
     if args.strict {
         policy.on_denial = OnDenial::Abort;

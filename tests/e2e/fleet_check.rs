@@ -151,6 +151,19 @@ fn an_agent_that_could_not_start_is_refused_before_any_other_has() {
 }
 
 #[test]
+fn a_delegate_is_held_to_its_parent_as_that_will_run() {
+    let world = World::new();
+    let program = world.executable(&format!("{}/agent", world.outside), "#!/bin/sh\necho ran\n");
+    world.write("child.toml", format!("agent.command = ['{program}']\ncapabilities.fs_read = ['missing']"));
+    let parent = format!("agent = {{ command = ['true'], goal_command = ['{program}'] }}");
+    let parent = format!("{parent}\n[delegates.d]\nconfig = 'child.toml'");
+    fleet(&world, &[&parent], "goal = 'work'");
+    world.stockade(&["fleet", "run", "fleet.toml"]).ok().stdout_has("ran");
+    fleet(&world, &[&parent], "goal = 'work'\n[agents.b]\nconfig = 'a.toml'");
+    check(&world, &[]).code(2).stderr_has("[agents.b]: [delegates.d]").stderr_has(&program);
+}
+
+#[test]
 fn worktrees_of_one_repository_share_its_git_folder() {
     let world = World::new();
     world.host_sh("git init -q main && cd main && git -c user.name=a -c user.email=a@a.test commit -qm a --allow-empty && git worktree add -q ../one && git worktree add -q ../two").ok();

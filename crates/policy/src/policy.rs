@@ -197,6 +197,15 @@ pub struct Agent {
     pub unguarded: bool,
 }
 
+impl Agent {
+    /// Readies it for a run that has a goal: `goal_command`, if there is one, becomes the command.
+    pub fn expect_goal(&mut self) {
+        if !self.goal_command.is_empty() {
+            self.command = std::mem::take(&mut self.goal_command);
+        }
+    }
+}
+
 /// The `[capabilities]` table. Paths are absolute, with links not resolved and `..` kept.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capabilities {

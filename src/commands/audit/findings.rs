@@ -39,7 +39,7 @@ pub fn escapes(policy: Policy, mut ceiling: Policy, caller: &Caller) -> Result<V
     let files = std::mem::replace(&mut ceiling.sources, policy.sources.clone());
     let mut with_goal = policy.clone();
     with_goal.agent.command = std::mem::take(&mut with_goal.agent.goal_command);
-    let rules = delegates::foresee(policy, caller)?.rules;
+    let rules = delegates::settled(policy, caller, Purpose::Foresee)?.rules;
     // A ceiling may offer both the real home and a persistent one, though no box can have both.
     let home = std::mem::take(&mut ceiling.agent.home);
     let mut ceiling = survey(ceiling, caller, Purpose::Foresee)?.rules;

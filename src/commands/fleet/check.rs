@@ -5,6 +5,7 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use stockade_host::Purpose;
 use stockade_policy::fleet::{Findings, Fleet, Footprints, Member, Picture};
 use stockade_policy::{Backend, Caller, Chosen, Escape, Nested, Policy, printable};
 
@@ -44,10 +45,15 @@ pub fn examine(fleet: &Fleet, caller: &Caller, output: Vec<PathBuf>) -> Result<C
         can_hold(party.policy).map_err(|error| of_agent(&party.name, &error))?;
     }
     let mut settled = BTreeSet::new();
-    for Member { name, policy, .. } in &fleet.agents {
+    for Member { name, policy, goal, .. } in &fleet.agents {
         backend::check(policy).map_err(|error| of_agent(name, &error))?;
-        if !policy.delegates.is_empty() && settled.insert(policy.sources.first().map(|source| &source.path)) {
-            delegates::foresee(policy.clone(), caller).map_err(|error| of_agent(name, &error))?;
+        let manifest = policy.sources.first().map(|source| &source.path);
+        if !policy.delegates.is_empty() && settled.insert((manifest, goal.is_some())) {
+            let mut policy = policy.clone();
+            if goal.is_some() {
+                policy.agent.expect_goal();
+            }
+            delegates::settled(policy, caller, Purpose::Report).map_err(|error| of_agent(name, &error))?;
         }
     }
     crate::fleet::check_schemas(fleet)?;

@@ -45,19 +45,16 @@ pub fn settle(parent: &mut Survey, caller: &Caller, purpose: Purpose) -> Result<
     Ok(())
 }
 
-/// The survey of a manifest as if all that it names existed, with its delegates settled.
-pub fn foresee(policy: Policy, caller: &Caller) -> Result<Survey> {
-    let mut own = survey(policy, caller, Purpose::Foresee)?;
-    settle(&mut own, caller, Purpose::Foresee).map(|()| own)
+/// The survey of a manifest, with its delegates settled.
+pub fn settled(policy: Policy, caller: &Caller, purpose: Purpose) -> Result<Survey> {
+    let mut own = survey(policy, caller, purpose)?;
+    settle(&mut own, caller, purpose).map(|()| own)
 }
 
 fn settle_one(delegate: &Delegate, parent: &Survey, caller: &Caller, purpose: Purpose) -> Result<Survey> {
     let mut policy = (*delegate.policy).clone().under(&parent.rules.policy);
-    let agent = &mut policy.agent;
-    agent.name.get_or_insert_with(|| format!("delegates.{}", delegate.name));
-    if !agent.goal_command.is_empty() {
-        agent.command = std::mem::take(&mut agent.goal_command);
-    }
+    policy.agent.name.get_or_insert_with(|| format!("delegates.{}", delegate.name));
+    policy.agent.expect_goal();
     policy.check()?;
     backend::check(&policy)?;
     if policy.agent.backend != Backend::Native {
