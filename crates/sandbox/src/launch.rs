@@ -223,7 +223,7 @@ impl Sandbox {
         loop {
             match self.channel.receive() {
                 Ok((Report::Failed(error), _)) => return error,
-                Ok((Report::Network, _)) => {}
+                Ok((Report::Network | Report::Socket, _)) => {}
                 _ => return Error::new("start the box", error),
             }
         }
@@ -294,8 +294,10 @@ impl Starting {
         let Self { mut sandbox, build: Build { plan, .. }, streams, errands } = self;
         let filter = Filter::new(&plan, sandbox.idmapped);
         let network = (!sandbox.bare).then(|| sandbox.set_up_network()).transpose()?;
-        // If init has gone, its reports say why.
-        let _ = sandbox.channel.send(&Go { filter: filter.compile() }, &[]);
+        sandbox
+            .channel
+            .send(&Go { filter: filter.compile() }, &[])
+            .map_err(|error| sandbox.why_gone(error))?;
         let mut paths = plan.mounts.iter().filter(|mount| mount.source == Source::Socket);
         let mut sockets = Vec::new();
         let step = "take over the box";

@@ -28,11 +28,15 @@ pub(crate) fn main() {
     let last = start(&channel).and_then(|(init, build)| {
         init.serve(&channel).step("watch the program").inspect_err(|_| {
             init::kill_the_rest();
-            // The supervisor may be dead. If not, it removes what this leaves.
-            let _ = build.plan.bare.as_ref().map(std::fs::remove_dir_all);
+            remove_scratch(&build.plan);
         })
     });
     let _ = channel.send(&last.map_or_else(Report::Failed, Report::Ended), &[]);
+}
+
+/// The supervisor may be dead. If not, it removes what this leaves.
+fn remove_scratch(plan: &Plan) {
+    let _ = plan.bare.as_ref().map(std::fs::remove_dir_all);
 }
 
 fn start(channel: &Channel) -> Result<(Init, Build)> {
@@ -60,7 +64,8 @@ fn start(channel: &Channel) -> Result<(Init, Build)> {
     let handed: Vec<_> = handed.map(AsFd::as_fd).collect();
     let children = sys::signalfd(&[Signal::CHILD]).step("watch the program")?;
     let terminal = pty.as_ref().map(|(_, terminal)| terminal.as_fd());
-    let Go { filter } = channel.receive().step("receive the filter")?.0;
+    let Go { filter } =
+        channel.receive().inspect_err(|_| remove_scratch(&build.plan)).step("receive the filter")?.0;
     // Not in our memory: we must be free to end the box while the program's first exec waits.
     let program = sys::spawn(&|| {
         let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
