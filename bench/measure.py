@@ -61,7 +61,8 @@ def medians(samplers: Mapping[str, Callable[[], float]], rounds: int, slow: Coll
     order, first = random.Random(0), next(iter(samplers))
     table = []
     for number in range(-WARM_UP_ROUNDS, rounds):
-        names = [name for name in samplers if name not in slow or number % ROUNDS_PER_SLOW_SAMPLE == 0]
+        has_all = number == -1 or number % ROUNDS_PER_SLOW_SAMPLE == 0
+        names = [name for name in samplers if has_all or name not in slow]
         table.append({name: samplers[name]() for name in order.sample(names, len(names))})
     del table[:WARM_UP_ROUNDS]
     base = statistics.median(row[first] for row in table)

@@ -18,6 +18,9 @@ mod ui;
 
 use std::process::ExitCode;
 
+// The linker reads this file. Naming it here has cargo build again when it changes.
+const _: &str = include_str!("../scripts/start-up.ld");
+
 fn main() -> ExitCode {
     // No thread goes on with a guard missing, whichever profile this was built with.
     if cfg!(panic = "unwind") {
