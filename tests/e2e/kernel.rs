@@ -1,6 +1,6 @@
 //! How much of the kernel the program can reach, and how `nested` widens that for an inner sandbox.
 
-use crate::support::{Server, World, nestings};
+use crate::support::{PYTHON, Server, World, nestings};
 
 fn world_with_probe() -> (World, String) {
     let world = World::new();
@@ -93,6 +93,41 @@ fn g12_the_callers_secrets_are_in_no_process_that_the_box_can_read() {
     }
     world.manifest("[agent]\npass_env = ['TOKEN']\n");
     world.sh(&[], probe).env("TOKEN", "made-up").ok().stdout_is("1\n");
+}
+
+#[test]
+fn g12_the_first_process_keeps_none_of_the_callers_arguments() {
+    World::new().sh(&["--goal", "made-up"], r"tr -d '\0' < /proc/1/cmdline").ok().stdout_is("stockade-init");
+}
+
+/// No mount stands in the way of a descriptor, so this is Landlock's alone. `nested = "mounts"` gives that up.
+#[test]
+fn g12_a_descriptor_that_strays_into_the_box_opens_no_file_of_the_hosts() {
+    let receiver = r#"
+import os, socket
+server = socket.socket(socket.AF_UNIX)
+server.bind("own.sock")
+server.listen()
+print("listening", flush=True)
+[folder] = socket.recv_fds(server.accept()[0], 1, 1)[1]
+os.unlink("own.sock")
+for name, flags in ("note", os.O_RDONLY), (".", os.O_RDONLY), ("note", os.O_WRONLY):
+    try: print(os.open(name, flags, dir_fd=folder) and "opened", end=" ")
+    except PermissionError: print("refused", end=" ")"#;
+    let sender = r#"
+import os, socket
+client = socket.socket(socket.AF_UNIX)
+client.connect("own.sock")
+socket.send_fds(client, [b"x"], [os.open("../outside", os.O_RDONLY)])"#;
+    let world = World::new();
+    world.host_sh("echo word > ../outside/note && chmod 755 ../outside && chmod 666 ../outside/note").ok();
+    for nested in nestings() {
+        nest(&world, nested);
+        let mut run = world.run(&[], &[PYTHON, "-c", receiver]).spawn();
+        run.expect("listening");
+        world.host(&[PYTHON, "-c", sender]).ok();
+        run.finish().stdout_has(&if *nested == "mounts" { "opened " } else { "refused " }.repeat(3));
+    }
 }
 
 #[test]

@@ -31,6 +31,34 @@ fn the_trace_is_the_record_and_jq_finds_each_kind_of_denial() {
 }
 
 #[test]
+fn a_process_is_not_taken_for_a_dead_one_whose_number_it_has_outside() {
+    let program = r#"
+import os, sys
+for line in sys.stdin:
+    if not (child := os.fork()):
+        os._exit(os.path.exists("marked"))
+    os.wait()
+    print(child, flush=True)"#;
+    // The counter belongs to the new PID namespace. The first turn lets the supervisor start its threads.
+    let driver = r#"
+import pathlib, subprocess, sys
+counter = pathlib.Path("/proc/sys/kernel/ns_last_pid")
+run = subprocess.Popen(sys.argv[1:], stdin=-1, stdout=-1, bufsize=0)
+for turn in range(4):
+    if turn: counter.write_text("500")
+    run.stdin.write(b"\n")
+    print(int(run.stdout.readline()))
+    assert not turn or int(counter.read_text()) == 501
+run.stdin.close()
+sys.exit(run.wait())"#;
+    let world = failing_world();
+    let outer = ["unshare", "-Urpf", "--mount-proc", PYTHON, "-c", driver];
+    let run = world.run(&["--trace", "t.jsonl"], &[PYTHON, "-c", program]).under(&outer).ok();
+    let marked = lines(&world, "t.jsonl").into_iter().filter(|line| line["target"] == world.path("marked"));
+    assert_eq!(marked.map(|line| format!("{}\n", line["pid"])).collect::<String>(), run.stdout);
+}
+
+#[test]
 fn a_trace_changes_no_exit_status() {
     let world = failing_world();
     let unseen = "cat ../outside/secret; mkdir ../outside/new; true";
