@@ -69,7 +69,7 @@ pub enum Source {
     Scratch,
     /// An empty read-only folder.
     Sealed,
-    File(Vec<u8>),
+    File(#[serde(with = "serde_bytes")] Vec<u8>),
     Link(#[serde(with = "bytes")] PathBuf),
     Proc,
     Dev,
@@ -84,6 +84,7 @@ pub enum Source {
 pub struct HomeFile {
     #[serde(with = "bytes")]
     pub at: PathBuf,
+    #[serde(with = "serde_bytes")]
     pub content: Vec<u8>,
     /// Whether it takes the place of a file from an earlier run.
     pub replace: bool,
