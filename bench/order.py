@@ -2,8 +2,11 @@
 """Writes scripts/start-up.ld, which has the linker put side by side the functions that a plain run uses.
 
 The kernel maps a binary 64 kB at a time. Spread over all of it, each of those functions would cost a page fault, and
-count as that much memory. The list comes from perf, so run this as root, on a release binary that has its symbols
-(CARGO_PROFILE_RELEASE_STRIP=false). A stale list only costs time.
+count as that much memory. A stale list only costs time. It comes from perf, so run this as root:
+
+    cargo rustc --release --bin stockade -- -C strip=none && bench/order.py target/release/stockade
+
+Keeping the symbols through the profile instead would change the hashes in other crates' names.
 """
 
 from __future__ import annotations
@@ -82,7 +85,7 @@ def patterns(binary: Path, symbols: list[str]) -> Iterator[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("binary", type=Path)
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()

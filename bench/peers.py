@@ -74,6 +74,10 @@ def versions() -> str:
     return f"{said('bwrap', '--version')}, sandbox-runtime {srt}, sandlock {sandlock}, {nono}"
 
 
+def ours(place: Place) -> Peer:
+    return Peer("stockade", place, [str(place.binary), "run", "--config", str(place.root / "box.toml"), "--"])
+
+
 def bubblewrap(place: Place) -> Peer:
     return Peer("bubblewrap", place, ["bwrap", *BWRAP_FLAGS, "--bind", "{folder}", "{folder}"], has_network=False)
 
@@ -82,7 +86,7 @@ def all_of(place: Place) -> list[Peer]:
     (place.root / "srt.json").write_text(json.dumps(SRT_SETTINGS))
     node = shutil.which("node", path=f"{os.environ['PATH']}:{SYSTEM_PATH}") or "node"
     peers = [
-        Peer("stockade", place, [str(place.binary), "run", "--config", str(place.root / "box.toml"), "--"]),
+        ours(place),
         bubblewrap(place),
         Peer("sandbox-runtime", place, [node, str(SRT), "--settings", str(place.root / "srt.json"), "--"]),
         Peer("sandlock", place, [str(PYTHON), "-c", SANDLOCK]),

@@ -83,6 +83,12 @@ class Place:
             env["PATH"] = os.environ["PATH"]
         return Command([which(words[0]), *words[1:]], folder, env)
 
+    def compiled(self, name: str) -> str:
+        """Builds one of the bench's C programs."""
+        source, program = Path(__file__).with_name(f"{name}.c"), str(self.root / name)
+        self.bare(self.root, "gcc", "-O2", "-pthread", "-o", program, str(source)).run()
+        return program
+
     def boxed(self, folder: Path, *words: str, toolchains: bool = False, trace: bool = False) -> Command:
         flags = ["--config", str(self.root / "box.toml")] + ["--trace", str(self.root / "trace.jsonl")] * trace
         run = [str(self.binary), "run", *flags, "--", which(words[0]), *words[1:]]

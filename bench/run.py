@@ -24,6 +24,7 @@ import inspected
 import leak
 import peers
 import place
+import reading
 import review
 import start
 import tracing
@@ -35,7 +36,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 PACKAGES = ["bwrap=bubblewrap", "curl=curl", "git=git", "ip=iproute2", "nginx=nginx-light", "openssl=openssl"]
 PACKAGES += ["gcc=build-essential", "strace=strace", "/usr/bin/python3=python3", "npm=npm", "/usr/bin/pip3=python3-pip"]
 PACKAGES += ["rg=ripgrep", "socat=socat", "/usr/lib/python3*/ensurepip/__init__.py=python3-venv"]
-PARTS = {"box": field, "start": start, "trace": tracing, "fleet": fleet}
+PARTS = {"box": field, "start": start, "reading": reading, "trace": tracing, "fleet": fleet}
 PARTS |= {"gateway": gateway, "inspected": inspected, "leak": leak, "review": review, "ui": ui}
 PARTS |= {"fleet-check": fleet_check}
 

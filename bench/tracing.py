@@ -18,12 +18,10 @@ STRACE = "strace -f --seccomp-bpf"
 def grep(place: Place, sizes: Sizes) -> None:
     folder, words = place.folder("large"), ["grep", "-r", "needle", "src"]
     strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=%file,%network", "-o", str(place.root / "strace.txt")]
-    least = str(place.root / "least_tracer")
-    place.bare(folder, "gcc", "-O2", "-pthread", "-o", least, str(Path(__file__).with_name("least_tracer.c"))).run()
     commands = {
         "bare": place.bare(folder, *words),
         "stockade --trace": place.boxed(folder, *words, trace=True),
-        "a tracer that only reads each path": place.bare(folder, least, *words),
+        "a tracer that only reads each path": place.bare(folder, place.compiled("least_tracer"), *words),
         STRACE: place.bare(folder, *strace, *words),
     }
     results = medians({name: command.milliseconds for name, command in commands.items()}, sizes.trace_rounds, [STRACE])
